@@ -1,0 +1,1 @@
+"""The operator on the CPU, in Numba."""

@@ -1,0 +1,118 @@
+"""Runs the Numba kernel on arrays, spreading a batch over threads."""
+
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
+from typing import Any, get_args
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.plugins.arrays import to_numpy
+from boxwright.plugins.cpu.kernel import LEVEL, SETTINGS, detect_images
+from boxwright.plugins.spec import FAR, Clip, Coding, Frame, OperatorSpec, Outputs, Scoring
+
+# Numba counts the cores that this process may use, and obeys NUMBA_NUM_THREADS.
+CORES: int = numba.config.NUMBA_NUM_THREADS
+# An IoU threshold that lists the candidates as they enter NMS.
+NO_SUPPRESSION = math.inf
+
+
+def run(
+    spec: OperatorSpec,
+    heads: Sequence[Any],
+    anchors: Any,
+    image_sizes: Any,
+    thresholds: Any,
+    threads: int | None = None,
+) -> Outputs:
+    """See `detection_output`, which checks the shapes that this trusts. `threads` defaults to all cores."""
+    arrays = [to_numpy(head) for head in heads]
+    boxes, scores = spec.split_heads(arrays)
+    real = np.float64 if 8 in (boxes[0].itemsize, scores[0].itemsize) else np.float32
+    batch = len(image_sizes)
+    outputs = Outputs(
+        np.empty(batch, np.int32),
+        np.zeros((batch, spec.rows, 4), real),
+        np.zeros((batch, spec.rows), real),
+        np.full((batch, spec.rows), -1, np.int32),
+    )
+    # Heads go by address, so that one compiled kernel serves every number of levels.
+    addresses = np.array(spec.split_heads([array.ctypes.data for array in arrays]), np.intp)
+    arguments = (
+        *_tables(spec),
+        addresses,
+        _SAMPLES[boxes[0].itemsize],
+        _SAMPLES[scores[0].itemsize],
+        *(np.require(to_numpy(array), real, "W") for array in (anchors, image_sizes)),
+        np.array(to_numpy(thresholds), np.float32),
+        *outputs,
+    )
+    workers = max(min(threads or CORES, batch), 1)
+    others = [_pool().submit(detect_images, first, workers, *arguments) for first in range(1, workers)]
+    try:
+        detect_images(0, workers, *arguments)
+    finally:
+        for other in others:  # `arrays` must outlive every reader of its addresses.
+            other.result()
+    return outputs
+
+
+# Empty arrays that tell the kernel what lies at an address. Numba has no float16, so it gets the bits.
+_SAMPLES = {2: np.empty(0, np.int16), 4: np.empty(0, np.float32), 8: np.empty(0, np.float64)}
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CORES, thread_name_prefix="boxwright")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of its parent's threads.
+
+
+@lru_cache(maxsize=64)
+def _tables(spec: OperatorSpec) -> tuple[NDArray[Any], NDArray[Any]]:
+    """`spec` as the kernel's settings record and its record for each level."""
+    settings = {
+        "classes": spec.classes,
+        "first_class": spec.first_class,
+        "score_channels": spec.score_channels,
+        "box_channels": spec.box_channels,
+        "sites": spec.sites,
+        "most_kept": spec.most_kept,
+        "coding": get_args(Coding).index(spec.coding),
+        "scoring": get_args(Scoring).index(spec.scoring),
+        "frame": get_args(Frame).index(spec.frame),
+        "clip": get_args(Clip).index(spec.clip),
+        "input_height": spec.input_size[0],
+        "input_width": spec.input_size[1],
+        "cut_index": spec.cut_index,
+        "exempt_cut": spec.exempt_cut,
+        "extra": spec.inclusive_pixels,
+        "max_log_size": math.inf if spec.max_log_size is None else spec.max_log_size,
+        "eta": spec.nms_eta,
+        "far": FAR,
+    }
+    levels = [
+        {
+            "width": level.width,
+            "cells": level.cells,
+            "anchors": level.anchors,
+            "first_site": spec.first_sites[index],
+            "first_anchor": spec.first_anchors[index],
+            "quota": spec.quotas[index],
+            "exempt": spec.is_exempt(index),
+            "stride": level.stride,
+            "scale_xy": level.scale_xy,
+        }
+        for index, level in enumerate(spec.levels)
+    ]
+    return _records([settings], SETTINGS), _records(levels, LEVEL)
+
+
+def _records(rows: Sequence[dict[str, Any]], dtype: Any) -> NDArray[Any]:
+    return np.array([tuple(row[name] for name in dtype.names) for row in rows], dtype)

@@ -1,0 +1,120 @@
+"""The few CUDA driver calls that Boxwright makes, with their return codes checked."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from numpy.typing import NDArray
+
+from boxwright.errors import GpuError, UnavailableError
+
+
+@cache
+def _api() -> Any:
+    from cuda.bindings import driver
+
+    return driver
+
+
+def _call(name: str, *arguments: Any) -> Any:
+    status, *results = getattr(_api(), name)(*arguments)
+    if status != 0:
+        raise GpuError(f"The CUDA driver's {name} failed with {status.name}.")
+    return results[0] if results else None
+
+
+@cache
+def why_no_gpu() -> str | None:
+    """Why CUDA cannot be used here, or None where it can."""
+    try:
+        _call("cuInit", 0)
+    except ModuleNotFoundError:
+        return "the CUDA bindings are not installed (they come with the gpu, jetson and rtx extras)"
+    except GpuError as error:
+        return f"the NVIDIA driver offers no GPU ({str(error).split()[-1].rstrip('.')})"
+    except RuntimeError:
+        return "no NVIDIA driver is installed"
+    return None
+
+
+class Gpu:
+    """A GPU's primary context, which torch, ONNX Runtime and TensorRT also use. It lasts as long as the process."""
+
+    def __init__(self, ordinal: int) -> None:
+        device, attributes = _call("cuDeviceGet", ordinal), _api().CUdevice_attribute
+        major = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+        minor = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+        self.sm: int = 10 * major + minor
+        self.name: str = _call("cuDeviceGetName", 256, device).split(b"\0")[0].decode()
+        self._context = _call("cuDevicePrimaryCtxRetain", device)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the calling thread's GPU inside the block."""
+        _call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            _call("cuCtxPopCurrent")
+
+
+@cache
+def gpu(ordinal: int = 0) -> Gpu:
+    if reason := why_no_gpu():
+        raise UnavailableError(f"This needs an NVIDIA GPU, but {reason}.")
+    return Gpu(ordinal)
+
+
+def _free_with(owner: object, name: str, handle: Any) -> None:
+    """Have the driver call `name` free `handle`, in today's context, once `owner` is gone."""
+    api, context = _api(), _call("cuCtxGetCurrent")
+
+    def free() -> None:  # A finaliser has nobody to report a failure to.
+        api.cuCtxPushCurrent(context)
+        getattr(api, name)(handle)
+        api.cuCtxPopCurrent()
+
+    weakref.finalize(owner, free).atexit = False
+
+
+class Buffer:
+    """Device memory, aligned to 256 bytes."""
+
+    def __init__(self, size: int) -> None:
+        self.address = int(_call("cuMemAlloc", max(size, 1)))
+        _free_with(self, "cuMemFree", self.address)
+
+
+class Stream:
+    """A queue of GPU work. Arrays must be C-ordered."""
+
+    def __init__(self) -> None:
+        self.handle = int(_call("cuStreamCreate", _api().CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+        _free_with(self, "cuStreamDestroy", self.handle)
+
+    def upload(self, array: NDArray[Any], buffer: Buffer) -> None:
+        _call("cuMemcpyHtoDAsync", buffer.address, array.ctypes.data, array.nbytes, self.handle)
+
+    def download(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        """`array` is filled once `wait` returns."""
+        _call("cuMemcpyDtoHAsync", array.ctypes.data, buffer.address, array.nbytes, self.handle)
+
+    def wait(self) -> None:
+        _call("cuStreamSynchronize", self.handle)
+
+
+class Function:
+    """One kernel, which the driver compiles from PTX and caches."""
+
+    def __init__(self, ptx: str, name: str, shared_bytes: int) -> None:
+        module = _call("cuModuleLoadData", ptx.encode() + b"\0")
+        _free_with(self, "cuModuleUnload", module)
+        self._function, self._shared_bytes = _call("cuModuleGetFunction", module, name.encode()), shared_bytes
+        most_shared = _api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _call("cuFuncSetAttribute", self._function, most_shared, shared_bytes)
+
+    def launch(self, grid: tuple[int, int], threads: int, stream: int, parameters: int) -> None:
+        """`parameters` is the address of an array of pointers to the arguments, which are copied at once."""
+        _call("cuLaunchKernel", self._function, *grid, 1, threads, 1, 1, self._shared_bytes, stream, parameters, 0)

@@ -1,0 +1,59 @@
+"""A compiled launch plan. It is stored with an engine, so running one needs neither Triton nor torch."""
+
+import ctypes
+import json
+from dataclasses import asdict, dataclass
+from itertools import chain
+
+from boxwright.errors import expect
+from boxwright.plugins.cuda import driver
+
+MAX_BATCH = 65535  # CUDA's limit on a grid's second axis
+# Triton ends each entry point with two pointers of its own, to scratch memory that these kernels do not use.
+TRITON_ARGUMENTS = (0, 0)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    programs: int  # per image
+    threads: int
+    shared_bytes: int
+    ptx: str
+
+
+@dataclass(frozen=True)
+class Program:
+    """The kernels in launch order, for one kind of GPU."""
+
+    sm: int
+    half_boxes: bool
+    half_scores: bool
+    workspace_bytes: int  # per image; it may hold anything at the start, and need not last past the end
+    kernels: tuple[Kernel, ...]
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Program":
+        fields = json.loads(text)
+        return cls(**{**fields, "kernels": tuple(Kernel(**kernel) for kernel in fields["kernels"])})
+
+
+class LoadedProgram:
+    """A program in the CUDA context that is current when it is made."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._functions = [driver.Function(kernel.ptx, kernel.name, kernel.shared_bytes) for kernel in program.kernels]
+
+    def launch(self, batch: int, arguments: tuple[tuple[int, ...], ...], stream: int) -> None:
+        """Queue the kernels, with no wait and no device allocation, so a CUDA graph can capture it."""
+        expect(batch <= MAX_BATCH, "batch", f"at most {MAX_BATCH} images on a GPU", batch)
+        flat = (*chain.from_iterable(arguments), *TRITON_ARGUMENTS)
+        values = (ctypes.c_uint64 * len(flat))(*flat)
+        first = ctypes.addressof(values)
+        parameters = (ctypes.c_void_p * len(flat))(*range(first, first + 8 * len(flat), 8))
+        for kernel, function in zip(self.program.kernels, self._functions, strict=True):
+            function.launch((kernel.programs, batch), kernel.threads, stream, ctypes.addressof(parameters))

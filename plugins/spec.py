@@ -1,0 +1,256 @@
+"""The operator's parameters, shapes and validation, which every back end shares.
+
+A level's head is `[N, anchors * channels, height, width]`, as a convolution writes it. A list of rows,
+`[N, M, channels]`, is the same memory with M anchors on a 1 x 1 grid, so there is only one layout.
+
+Within a level, a *site* is one anchor in one cell, numbered `(y * width + x) * anchors + anchor`, and a
+*candidate* is one class at one site, numbered `site * classes + class`. Ties are broken by these numbers.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import accumulate
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.errors import expect
+
+DOMAIN = "boxwright"
+OP_TYPE = "MultiLevelDetectionOutput"
+
+Coding = Literal["deltas", "yolo", "yolo_squared", "decoded"]
+Scoring = Literal["plain", "sigmoid", "objectness", "softmax"]
+Frame = Literal["stretch", "letterbox", "im_info"]
+Clip = Literal["before_nms", "after_nms", "never"]
+
+# A sort key holds a candidate's number in 31 bits, and kernels index an image's head in 32.
+MAX_VALUES = 2**31 - 1
+# Letterboxing multiplies twice this by an image's side, up to 65535, in 32 bits.
+MAX_INPUT_SIDE = 8192
+# Unclipped coordinates stop here, where float32 still counts whole pixels, so that areas stay finite.
+FAR = 2.0**24
+
+
+class Outputs(NamedTuple):
+    """The operator's fixed-shape result, best first. Rows past `counts` are 0, with label -1."""
+
+    counts: Any  # int32 [N]
+    boxes: Any  # [N, rows, 4], xyxy in the original image's pixels
+    scores: Any  # [N, rows]
+    labels: Any  # int32 [N, rows]
+
+
+def _whole(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least
+
+
+def _fraction(value: object) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) <= 1
+
+
+@dataclass(frozen=True)
+class Level:
+    """One grid of predictions. Cell (y, x) shifts its anchors by (x * stride, y * stride) input pixels."""
+
+    height: int
+    width: int
+    anchors: int
+    stride: float = 0.0
+    scale_xy: float = 1.0  # YOLO only: how far past its cell a centre may reach
+
+    def __post_init__(self) -> None:
+        for name in ("height", "width", "anchors"):
+            expect(_whole(getattr(self, name), 1), f"level {name}", "a whole number from 1", getattr(self, name))
+        expect(0 <= self.stride < math.inf, "level stride", "a number from 0", self.stride)
+        expect(0 < self.scale_xy < math.inf, "level scale_xy", "a number above 0", self.scale_xy)
+
+    @property
+    def cells(self) -> int:
+        return self.height * self.width
+
+    @property
+    def sites(self) -> int:
+        return self.cells * self.anchors
+
+
+@dataclass(frozen=True)
+class OperatorSpec:
+    """All that is fixed when a model is exported. docs/operator.md gives the rule behind each field."""
+
+    levels: tuple[Level, ...]
+    classes: int
+    coding: Coding
+    scoring: Scoring
+    packed: bool  # one tensor a level, box channels first; otherwise a box tensor and a score tensor
+    frame: Frame
+    input_size: tuple[int, int] = (1, 1)  # height, width; the `im_info` frame brings its own
+    spare_channels: int = 0  # unread channels of each anchor, just after any box channels
+    clip: Clip = "after_nms"
+    inclusive_pixels: bool = False
+    max_log_size: float | None = None
+    nms_top_k: int = 1000
+    keep_top_k: int = 100
+    nms_eta: float = 1.0
+    exempt_last_level: bool = False
+
+    def __post_init__(self) -> None:
+        expect(self.levels, "levels", "at least one level", "none")
+        expect(_whole(self.classes, 1), "classes", "a whole number from 1", self.classes)
+        for name, kind in (("coding", Coding), ("scoring", Scoring), ("frame", Frame), ("clip", Clip)):
+            expect(getattr(self, name) in get_args(kind), name, f"one of {get_args(kind)}", repr(getattr(self, name)))
+        expect(_whole(self.spare_channels, 0), "spare_channels", "a whole number from 0", self.spare_channels)
+        size = self.input_size
+        fits = len(size) == 2 and all(_whole(side, 1) and side <= MAX_INPUT_SIDE for side in size)
+        expect(fits, "input_size", f"a height and a width from 1 to {MAX_INPUT_SIDE}", size)
+        for name in ("nms_top_k", "keep_top_k"):
+            expect(_whole(getattr(self, name), -1), name, "a whole number from 0, or -1 for all", getattr(self, name))
+        expect(_fraction(self.nms_eta) and self.nms_eta > 0, "nms_eta", "a number above 0, up to 1", self.nms_eta)
+        values = self.sites * self.score_channels
+        expect(values <= MAX_VALUES, "scores", f"at most {MAX_VALUES} values an image", values)
+
+    @property
+    def first_class(self) -> int:
+        """The channel of class 0. Objectness or background, where there is one, is the channel before it."""
+        return 4 * self.packed + self.spare_channels + (self.scoring in ("objectness", "softmax"))
+
+    @property
+    def score_channels(self) -> int:
+        """Channels per anchor in the tensor that holds the scores."""
+        return self.first_class + self.classes
+
+    @property
+    def box_channels(self) -> int:
+        """Channels per anchor in the tensor that holds the boxes."""
+        return self.score_channels if self.packed else 4
+
+    @cached_property
+    def sites(self) -> int:
+        return sum(level.sites for level in self.levels)
+
+    @cached_property
+    def first_sites(self) -> tuple[int, ...]:
+        """How many sites come before each level."""
+        return starts([level.sites for level in self.levels])
+
+    @cached_property
+    def first_anchors(self) -> tuple[int, ...]:
+        """Each level's first row in the anchor table."""
+        return starts([level.anchors for level in self.levels])
+
+    @cached_property
+    def quotas(self) -> tuple[int, ...]:
+        """The most candidates that each level can pass to NMS."""
+        return tuple(_at_most(self.nms_top_k, level.sites * self.classes) for level in self.levels)
+
+    @cached_property
+    def most_kept(self) -> int:
+        """The most detections that one image can have."""
+        return _at_most(self.keep_top_k, sum(self.quotas))
+
+    @property
+    def rows(self) -> int:
+        """Output rows per image: at least one, as TensorRT gives an empty tensor no address."""
+        return max(self.most_kept, 1)
+
+    @property
+    def frame_columns(self) -> int:
+        """Values per image in `image_sizes`."""
+        return 3 if self.frame == "im_info" else 2
+
+    @property
+    def cut_index(self) -> int:
+        """Which entry of `thresholds` a level compares its values with."""
+        return 2 if self.scoring == "sigmoid" else 0
+
+    @property
+    def threshold_count(self) -> int:
+        return max(self.cut_index + 1, 2)
+
+    @property
+    def exempt_cut(self) -> float:
+        """The value that stands for a score of 0, which an exempt level must exceed."""
+        return -math.inf if self.scoring == "sigmoid" else 0.0
+
+    def is_exempt(self, level: int) -> bool:
+        return self.exempt_last_level and level == len(self.levels) - 1
+
+    def thresholds(self, score: float, iou: float) -> NDArray[np.float32]:
+        """The `thresholds` input: score and IoU, then, for sigmoid scoring, the score as a logit.
+
+        The logit is computed here alone, so no back end's own logarithm can change what is selected.
+        """
+        check_threshold("score_threshold", score)
+        check_threshold("iou_threshold", iou)
+        values = np.array([score, iou, 0], np.float32)[: self.threshold_count]
+        if self.scoring == "sigmoid":
+            with np.errstate(divide="ignore"):
+                values[2] = np.log(np.float64(values[0])) - np.log1p(-np.float64(values[0]))
+        return values
+
+    @cached_property
+    def head_shapes(self) -> tuple[tuple[int, int, int], ...]:
+        """The shape of each head without its batch axis: per level, the packed head, or boxes then scores."""
+        channels = (self.score_channels,) if self.packed else (4, self.score_channels)
+        return tuple((level.anchors * count, level.height, level.width) for level in self.levels for count in channels)
+
+    def split_heads(self, heads: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Per level, the item that stands for the boxes and the one that stands for the scores."""
+        return (heads, heads) if self.packed else (heads[0::2], heads[1::2])
+
+    def output_layout(self, batch: Any) -> Outputs:
+        """Each output's shape and type."""
+        return Outputs(
+            ((batch,), np.int32),
+            ((batch, self.rows, 4), np.float32),
+            ((batch, self.rows), np.float32),
+            ((batch, self.rows), np.int32),
+        )
+
+    def check_shapes(self, heads: Sequence[Any], anchors: Any, image_sizes: Any, thresholds: Any) -> None:
+        """Refuse inputs that a kernel would read past the end of."""
+        expect(len(heads) == len(self.head_shapes), "heads", f"{len(self.head_shapes)} tensors", len(heads))
+        batch = tuple(image_sizes.shape[:1])
+        wanted = [
+            ("image_sizes", image_sizes, (*batch, self.frame_columns)),
+            ("anchors", anchors, (self.first_anchors[-1] + self.levels[-1].anchors, 4)),
+            ("thresholds", thresholds, (self.threshold_count,)),
+            *((f"heads[{index}]", heads[index], batch + shape) for index, shape in enumerate(self.head_shapes)),
+        ]
+        for name, array, shape in wanted:
+            if array.shape != shape:
+                expect(False, name, f"shape {list(shape)}", list(array.shape))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=lambda number: number.item())
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "OperatorSpec":
+        fields = json.loads(text)
+        levels = tuple(Level(**level) for level in fields["levels"])
+        return cls(**{**fields, "levels": levels, "input_size": tuple(fields["input_size"])})
+
+
+def check_threshold(name: str, value: float) -> None:
+    """Refuse a score or IoU threshold outside 0 to 1."""
+    expect(_fraction(value), name, "a number from 0 to 1", value)
+
+
+def centred_anchors(sizes: Any) -> NDArray[np.float32]:
+    """Anchor-table rows, xyxy about the origin, for YOLO's `[..., 2]` widths and heights."""
+    half = np.asarray(sizes, np.float32).reshape(-1, 2) / 2
+    return np.concatenate([-half, half], axis=1)
+
+
+def starts(lengths: Sequence[int]) -> tuple[int, ...]:
+    """Where each part begins when parts of these lengths are laid end to end."""
+    return tuple(accumulate(lengths[:-1], initial=0))
+
+
+def _at_most(top_k: int, available: int) -> int:
+    return available if top_k < 0 else min(int(top_k), available)

@@ -1,0 +1,52 @@
+"""Reading users' files with clear errors, and writing outputs whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from boxwright.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def existing_file(path: StrPath) -> Path:
+    """`path`, once it is known to be a file."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
+    return path
+
+
+def read_text(path: StrPath) -> str:
+    """A UTF-8 file's text, without its byte-order mark and with plain newlines."""
+    try:
+        return existing_file(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: check the path, or save the file as UTF-8.") from error
+
+
+def read_lines(path: StrPath) -> list[str]:
+    """A list with one entry a line, stripped, without the blank lines."""
+    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+
+
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
+    """Replace each path with its content. No file changes until all of the new ones are on disk."""
+    partials = {path: path.parent / f".{uuid.uuid4().hex}.partial" for path in contents}
+    try:
+        for path, partial in partials.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(contents[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
+    finally:
+        for partial in partials.values():
+            with suppress(OSError):
+                partial.unlink()
