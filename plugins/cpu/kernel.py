@@ -146,7 +146,7 @@ def _logit_below(chance: float) -> float:
 
 
 @helper
-def _key(value: Any, number: int) -> int:
+def _key(value: Any, number: int) -> Any:
     """An integer that is larger for a larger float32 value and, on a tie, for a lower number."""
     bits = np.float32(value).view(np.int32)
     return ((LAST + (bits if bits >= 0 else -(bits & LAST))) << 31) | (LAST - number)
@@ -160,7 +160,7 @@ def _key_value(key: int) -> Any:
 
 
 @helper
-def _partition(keys: Any, start: int, stop: int) -> int:
+def _partition(keys: Any, start: int, stop: int) -> Any:
     """Put one key of `keys[start:stop]` in its descending place, the larger before it, and return the place."""
     chosen = start + ((((keys[start] ^ stop) * 0x2545F4914F6CDD1D) >> 33 & 0x3FFFFFFF) * (stop - start) >> 30)
     pivot = keys[chosen]
@@ -266,7 +266,7 @@ def _add_objectness(site: Any, number: int, bar: float, keys: Any, count: int) -
 
 
 @helper
-def _add_softmax(site: Any, number: int, bar: float, keys: Any, count: int) -> int:
+def _add_softmax(site: Any, number: int, bar: float, keys: Any, count: Any) -> int:
     """Append keys for a site's classes that score above `bar`, given its background and class logits."""
     best = _widen(site[1])
     for index in range(2, len(site)):
@@ -288,7 +288,7 @@ def _add_softmax(site: Any, number: int, bar: float, keys: Any, count: int) -> i
 
 
 @helper
-def _divide(number: int, divisor: int) -> tuple[int, int]:
+def _divide(number: int, divisor: int) -> tuple[Any, Any]:
     """`divmod` for numbers from 0 to 2**31, without the cost of signs and 64 bits."""
     quotient = np.int64(np.uint32(number) // np.uint32(divisor))
     return quotient, number - quotient * divisor

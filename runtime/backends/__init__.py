@@ -1,0 +1,46 @@
+"""One back end for each kind of model file."""
+
+import logging
+from dataclasses import replace
+from importlib import import_module
+
+from boxwright.errors import InputError, expect, needs_extra
+from boxwright.files import StrPath, existing_file, read_lines
+from boxwright.runtime.backends.base import Backend, Device, LoadOptions, Stages
+
+__all__ = ["Backend", "Device", "LoadOptions", "Stages", "open_backend"]
+
+_ENGINE = ("boxwright.runtime.backends.engine", "gpu")
+_TORCH = ("boxwright.training.backend", "train")
+# Suffix: the module whose `load` opens it, and the extra that it needs.
+KINDS = {
+    ".engine": _ENGINE,
+    ".plan": _ENGINE,
+    ".trt": _ENGINE,
+    ".onnx": ("boxwright.runtime.backends.onnx_runtime", "cpu"),
+    ".safetensors": _TORCH,
+    ".cfg": _TORCH,
+}
+
+
+def open_backend(model: StrPath, options: LoadOptions) -> Backend:
+    """Load `model` on the back end that its suffix names."""
+    path = existing_file(model)
+    suffix = path.suffix.lower()
+    if suffix not in KINDS:
+        raise InputError(f"{path} is not a kind of model that Boxwright reads: give one of {', '.join(KINDS)}.")
+    expect(options.weights is None or suffix == ".cfg", "weights", "a Darknet cfg as the model", path)
+    module, extra = KINDS[suffix]
+    with needs_extra(extra, f"Running {path}"):
+        backend: Backend = import_module(module).load(path, options)
+    if options.names is not None:
+        backend.card = replace(backend.card, classes=read_names(options.names, len(backend.card.classes)))
+    logging.getLogger("boxwright").info("%s runs on %s.", path, backend.description)
+    return backend
+
+
+def read_names(path: StrPath, count: int) -> tuple[str, ...]:
+    """`count` class names from a file with one a line."""
+    names = read_lines(path)
+    expect(len(names) == count, str(path), f"{count} class names, one a line", len(names))
+    return tuple(names)

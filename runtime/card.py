@@ -1,0 +1,83 @@
+"""The model card: all that is needed to use a network, defined once for checkpoints, ONNX files and engines."""
+
+import json
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.errors import InputError, expect
+from boxwright.plugins.spec import OperatorSpec
+
+FORMAT_VERSION = 1
+CARD_KEY = "boxwright.card"  # in the metadata of checkpoints and ONNX files
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """Class names, preprocessing and the operator's parameters. The network sees `(pixel - mean) / std`, in RGB."""
+
+    classes: tuple[str, ...]
+    operator: OperatorSpec
+    anchors: tuple[tuple[float, ...], ...]  # xyxy in input pixels, level after level
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (255.0, 255.0, 255.0)
+    pad_value: int = 114
+
+    def __post_init__(self) -> None:
+        count, rows = self.operator.classes, sum(level.anchors for level in self.operator.levels)
+        named = len(self.classes) == count and all(isinstance(name, str) for name in self.classes)
+        expect(named, "class names", f"{count} names", len(self.classes))
+        expect(self.anchor_table.shape == (rows, 4), "anchors", f"shape [{rows}, 4]", list(self.anchor_table.shape))
+        expect(self.resize != "im_info", "resize rule", "stretch or letterbox", self.resize)
+        expect(len(self.mean) == 3 and all(map(math.isfinite, self.mean)), "mean", "3 numbers", self.mean)
+        expect(len(self.std) == 3 and all(value > 0 for value in self.std), "std", "3 numbers above 0", self.std)
+        expect(self.pad_value in range(256), "pad_value", "a whole number from 0 to 255", self.pad_value)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The network input's height and width."""
+        return self.operator.input_size
+
+    @property
+    def resize(self) -> str:
+        """`stretch` or `letterbox`."""
+        return self.operator.frame
+
+    @cached_property
+    def anchor_table(self) -> NDArray[np.float32]:
+        return np.array(self.anchors, np.float32)
+
+    def with_anchors(self, table: Any) -> "ModelCard":
+        return replace(self, anchors=tuple(map(tuple, np.asarray(table, np.float32).tolist())))
+
+    def with_operator(self, **changes: Any) -> "ModelCard":
+        return replace(self, operator=replace(self.operator, **changes))
+
+    def to_json(self) -> str:
+        fields = {name: getattr(self, name) for name in ("classes", "anchors", "mean", "std", "pad_value")}
+        return json.dumps({"format_version": FORMAT_VERSION, **fields, "operator": json.loads(self.operator.to_json())})
+
+    @classmethod
+    def from_json(cls, text: str, source: object) -> "ModelCard":
+        """Read a card, naming `source` in any error."""
+        try:
+            fields = json.loads(text)
+            version = fields["format_version"]
+            if version == FORMAT_VERSION:
+                return cls(
+                    classes=tuple(fields["classes"]),
+                    operator=OperatorSpec.from_json(json.dumps(fields["operator"])),
+                    anchors=tuple(map(tuple, fields["anchors"])),
+                    mean=tuple(fields["mean"]),
+                    std=tuple(fields["std"]),
+                    pad_value=fields["pad_value"],
+                )
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
+            raise InputError(f"{source} has a damaged model card ({str(error).rstrip('.')}): make it again.") from error
+        raise InputError(
+            f"{source} has format version {version}, and this Boxwright reads {FORMAT_VERSION}: upgrade it."
+        )

@@ -1,0 +1,72 @@
+"""An engine on disk: a standard TensorRT plan, and beside it a JSON file that says what it is and where it runs."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from boxwright.errors import InputError, expect
+from boxwright.files import StrPath, existing_file, read_text, write_atomically
+from boxwright.plugins.cuda.program import Program
+from boxwright.runtime.card import ModelCard
+
+Mode = Literal["plugin", "split", "portable"]
+LIBRARIES = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
+
+
+def sidecar_path(engine: StrPath) -> Path:
+    return Path(f"{engine}.json")
+
+
+@dataclass(frozen=True)
+class EngineFile:
+    plan: bytes
+    card: ModelCard
+    mode: Mode
+    library: str  # the module that built it
+    version: str
+    sms: tuple[int, ...]  # the compute capabilities that it runs on, such as 87
+    max_batch: int
+    heads: tuple[str, ...]  # the outputs that hold the heads; none in a portable engine
+    program: Program | None  # the kernels that follow a split engine
+    source: str  # the name of the ONNX file
+
+    def __post_init__(self) -> None:
+        expect(self.mode in get_args(Mode), "mode", f"one of {get_args(Mode)}", self.mode)
+        expect(self.library in LIBRARIES, "library", f"one of {tuple(LIBRARIES)}", self.library)
+
+    @property
+    def summary(self) -> str:
+        sms = ", ".join(f"{sm / 10:.1f}" for sm in self.sms)
+        return f"a {self.mode} engine for {LIBRARIES[self.library]} {self.version} on GPUs of compute capability {sms}"
+
+    def write(self, path: StrPath) -> None:
+        fields = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        fields["plan_sha256"] = hashlib.sha256(self.plan).hexdigest()
+        fields["card"] = json.loads(self.card.to_json())
+        fields["program"] = self.program and json.loads(self.program.to_json())
+        write_atomically({Path(path): self.plan, sidecar_path(path): json.dumps(fields, indent=1).encode()})
+
+    @classmethod
+    def read(cls, path: StrPath) -> "EngineFile":
+        plan, sidecar = existing_file(path).read_bytes(), sidecar_path(path)
+        if not sidecar.is_file():
+            raise InputError(f"{path} needs its model card, {sidecar}: copy both files that `boxwright engine` wrote.")
+        try:
+            fields = json.loads(read_text(sidecar))
+            card = ModelCard.from_json(json.dumps(fields["card"]), sidecar)
+            program = fields["program"] and Program.from_json(json.dumps(fields["program"]))
+            plain = {name: fields[name] for name in _PLAIN_FIELDS}
+            plain.update(sms=tuple(map(int, plain["sms"])), heads=tuple(plain["heads"]))
+            checksum = fields["plan_sha256"]
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{sidecar} is cut off or damaged: build the engine again.") from error
+        if hashlib.sha256(plan).hexdigest() != checksum:
+            raise InputError(f"{path} is cut off, or {sidecar} belongs to another engine: build the engine again.")
+        return cls(plan=plan, card=card, program=program, **plain)
+
+
+_PLAIN_FIELDS = ("mode", "library", "version", "sms", "max_batch", "heads", "source")

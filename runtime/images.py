@@ -1,0 +1,82 @@
+"""Finding and decoding images, as a viewer shows them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from boxwright.errors import InputError, expect
+from boxwright.files import StrPath
+
+Pixels = NDArray[np.uint8]
+ImageSource = StrPath | Image.Image | Pixels
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+MAX_SIDE = 65535  # JPEG's own limit, and the most that the operator letterboxes.
+
+
+def to_pixels(source: ImageSource) -> Pixels:
+    """A path, PIL image or array as an upright RGB `[H, W, 3]` array."""
+    if isinstance(source, np.ndarray):
+        pixels = source
+    elif isinstance(source, Image.Image):
+        with _reading("The PIL image"):
+            pixels = _as_viewed(source)
+    else:
+        expect(isinstance(source, str | os.PathLike), "image", "a path, PIL image or array", type(source).__name__)
+        with _reading(source), Image.open(source) as image:
+            pixels = _as_viewed(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not min(pixels.shape) > 0:
+        expect(False, "image", "an RGB uint8 array of shape [H, W, 3]", f"{pixels.dtype} {list(pixels.shape)}")
+    expect(max(pixels.shape) <= MAX_SIDE, "image", f"sides of at most {MAX_SIDE} pixels", max(pixels.shape))
+    return pixels
+
+
+def read_header(path: StrPath) -> tuple[int, int, int]:
+    """The height and width as stored, and the EXIF orientation (1 is upright), without decoding."""
+    with _reading(path), Image.open(path) as image:
+        # A PNG would be decoded whole in the search for an orientation that it does not have.
+        tagged = image.format != "PNG" or "exif" in image.info
+        return image.height, image.width, image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
+
+
+def is_image_name(name: str) -> bool:
+    """Hidden files are not images, whatever their suffix: macOS writes a `._` twin of every file."""
+    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+
+
+def find_images(path: StrPath) -> list[Path]:
+    """`path` itself if it is not a folder, or else every image below it, in order of name."""
+    if not Path(path).is_dir():
+        return [Path(path)]
+    found = sorted(file for file in Path(path).rglob("*") if is_image_name(file.name) and file.is_file())
+    if not found:
+        raise InputError(f"{path} holds no images ({', '.join(SUFFIXES)}).")
+    return found
+
+
+@contextmanager
+def _reading(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"{name} does not exist.") from error
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{name} is not an image, or is cut off.") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{name} cannot be read as an image: {str(error).rstrip('.')}.") from error
+
+
+def _as_viewed(image: Image.Image) -> Pixels:
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

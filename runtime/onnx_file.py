@@ -1,0 +1,80 @@
+"""Reading a Boxwright ONNX file, and cutting its graph at the operator's node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from boxwright.errors import InputError
+from boxwright.files import StrPath, existing_file
+from boxwright.plugins.spec import DOMAIN, OP_TYPE, OperatorSpec
+from boxwright.runtime.card import CARD_KEY, ModelCard
+
+IMAGES, IMAGE_SIZES, THRESHOLDS = "images", "image_sizes", "thresholds"
+NETWORK_INPUT = "network_input"  # the normalised [N, 3, H, W] tensor
+
+
+def read_onnx(path: StrPath) -> onnx.ModelProto:
+    """Any whole ONNX model."""
+    try:
+        model = onnx.load_model_from_string(existing_file(path).read_bytes())
+    except DecodeError as error:
+        raise InputError(f"{path} is cut off or is not an ONNX file: export it again.") from error
+    if not model.graph.node or not model.opset_import:
+        raise InputError(f"{path} is empty or cut off: export it again.")
+    return model
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    """An exported model."""
+
+    model: onnx.ModelProto
+    node: onnx.NodeProto
+    card: ModelCard
+
+    @classmethod
+    def read(cls, path: StrPath) -> "OnnxFile":
+        model = read_onnx(path)
+        nodes = [node for node in model.graph.node if (node.domain, node.op_type) == (DOMAIN, OP_TYPE)]
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        if len(nodes) != 1 or CARD_KEY not in metadata or not model.functions:
+            raise InputError(f"{path} is cut off or was not written by `boxwright export`: export the model with it.")
+        card, node = ModelCard.from_json(metadata[CARD_KEY], path), nodes[0]
+        # The graph is what a stock runtime or an engine runs, so where it and the card differ, it counts.
+        try:
+            anchors = next(tensor for tensor in model.graph.initializer if tensor.name == node.input[-3])
+            spec = OperatorSpec.from_json(onnx.helper.get_node_attr_value(node, "spec"))
+            card = replace(card, operator=spec).with_anchors(numpy_helper.to_array(anchors))
+        except (StopIteration, ValueError, KeyError, TypeError, IndexError) as error:
+            raise InputError(f"{path} has a damaged {OP_TYPE} node: export it again.") from error
+        return cls(model, node, card)
+
+    @property
+    def heads(self) -> list[str]:
+        """The names of the tensors that the node reads from the network."""
+        return list(self.node.input[:-3])
+
+    def describe(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+        """The types and shapes of the heads, or of the network's input."""
+        known = {value.name: value for value in self.model.graph.value_info}
+        return [known[name] for name in names]
+
+    def up_to(self, names: Sequence[str]) -> onnx.ModelProto:
+        """The part of the model that computes `names` from the images."""
+        graph, needed, nodes = self.model.graph, set(names), []
+        for node in reversed(graph.node):
+            if not needed.isdisjoint(node.output):
+                nodes.append(node)
+                needed.update(node.input)
+        part = onnx.helper.make_graph(
+            nodes[::-1],
+            graph.name,
+            [value for value in graph.input if value.name in needed],
+            self.describe(names),
+            [tensor for tensor in graph.initializer if tensor.name in needed],
+        )
+        standard = [opset for opset in self.model.opset_import if opset.domain != DOMAIN]
+        return onnx.helper.make_model(part, ir_version=self.model.ir_version, opset_imports=standard)

@@ -1,0 +1,44 @@
+"""The one definition of preprocessing: from images of any size to the network's uint8 input."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.runtime.card import ModelCard
+from boxwright.runtime.images import Pixels
+
+
+class Placement(NamedTuple):
+    """Where a resized image lies in the network's input, in pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+def place(card: ModelCard, height: int, width: int) -> Placement:
+    """Stretch fills the input. Letterbox keeps the shape, rounds halves up, and centres with offsets floored."""
+    rows, columns = card.size
+    if card.resize == "stretch":
+        return Placement(0, 0, rows, columns)
+    fitted_height = max(min((2 * height * columns + width) // (2 * width), rows), 1)
+    fitted_width = max(min((2 * width * rows + height) // (2 * height), columns), 1)
+    return Placement((rows - fitted_height) // 2, (columns - fitted_width) // 2, fitted_height, fitted_width)
+
+
+def resize(image: Pixels, placement: Placement) -> Pixels:
+    """Bilinear about pixel centres, with no antialiasing."""
+    return np.asarray(cv2.resize(image, (placement.width, placement.height), interpolation=cv2.INTER_LINEAR))
+
+
+def preprocess(card: ModelCard, images: Sequence[Pixels]) -> tuple[Pixels, NDArray[np.float32]]:
+    """The `images` and `image_sizes` inputs of a model: uint8 `[N, H, W, 3]` and float32 `[N, 2]`."""
+    batch = np.full((len(images), *card.size, 3), card.pad_value, np.uint8)
+    for canvas, image in zip(batch, images, strict=True):
+        top, left, height, width = placement = place(card, *image.shape[:2])
+        canvas[top : top + height, left : left + width] = resize(image, placement)
+    return batch, np.array([image.shape[:2] for image in images], np.float32)

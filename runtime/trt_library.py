@@ -1,0 +1,46 @@
+"""Loading TensorRT or TensorRT-RTX, and hearing its errors."""
+
+import logging
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from boxwright.errors import GpuError, needs_extra
+from boxwright.runtime.engine_file import LIBRARIES
+
+logger = logging.getLogger("boxwright")
+
+
+class Library:
+    """The module `trt`, with the one logger that it allows a process."""
+
+    def __init__(self, trt: ModuleType) -> None:
+        errors: list[str] = []
+
+        class Logger(trt.ILogger):  # type: ignore[name-defined]
+            def __init__(self) -> None:
+                trt.ILogger.__init__(self)
+
+            def log(self, severity: Any, message: str) -> None:
+                if int(severity) <= int(trt.ILogger.ERROR):
+                    errors[:] = [*errors[-2:], message]
+                logger.debug("%s", message)
+
+        self.trt, self.logger, self._errors = trt, Logger(), errors
+        self.name = LIBRARIES[trt.__name__]
+        self.version: str = trt.__version__
+
+    def check(self, result: Any, job: str) -> Any:
+        """`result`, unless it is the None or False by which TensorRT reports that it could not do `job`."""
+        reasons = " ".join(" ".join(self._errors).split()).rstrip(".")
+        self._errors.clear()
+        if result is None or result is False:
+            raise GpuError(f"{self.name} could not {job}: {reasons or 'it gave no reason'}.")
+        return result
+
+
+@cache
+def load_library(module: str) -> Library:
+    with needs_extra("rtx" if module == "tensorrt_rtx" else "gpu", "This engine"):
+        return Library(import_module(module))
