@@ -1,0 +1,116 @@
+"""COCO JSON."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from boxwright.datasets.dataset import Sample
+from boxwright.datasets.labels import Box, make_sample, stated_frame
+from boxwright.datasets.locate import Tree, missing_image, note_unlabelled
+from boxwright.errors import InputError
+from boxwright.files import read_text
+
+Document = dict[str, Any]
+
+
+def load_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is cut off or is not JSON ({error}).") from error
+
+
+def is_coco(document: Any) -> bool:
+    keys = ("images", "annotations", "categories")
+    return isinstance(document, dict) and all(isinstance(document.get(key), list) for key in keys)
+
+
+def find_documents(tree: Tree) -> dict[Path, Document]:
+    """The COCO detection files below the root."""
+    paths = [Path(folder.path, name) for folder, name in tree.files(".json")]
+    # COCO's own download has keypoints and captions beside the boxes.
+    paths = [
+        path for path in paths if not path.name.startswith(("person_keypoints_", "captions_", "stuff_", "panoptic_"))
+    ]
+    documents = {path: load_json(path) for path in paths}
+    return {path: document for path, document in documents.items() if is_coco(document)}
+
+
+def read_coco(
+    tree: Tree, documents: dict[Path, Document], notes: list[str]
+) -> tuple[list[str], dict[str, list[Sample]]]:
+    """Classes are the categories in order of id, joined by name where there are several files."""
+    classes: dict[str, int] = {}
+    splits: dict[str, list[Sample]] = defaultdict(list)
+    for path, document in documents.items():
+        try:
+            samples = _read_document(tree, path, document, classes, notes)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            problem = f"an entry has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{path} is not valid COCO: {problem}.") from error
+        splits[tree.split_at(str(path.parent), path.stem)] += samples
+    note_unlabelled(tree, {sample.path for samples in splits.values() for sample in samples}, notes)
+    return list(classes), splits
+
+
+def _read_document(
+    tree: Tree, path: Path, document: Document, classes: dict[str, int], notes: list[str]
+) -> list[Sample]:
+    labels = {
+        _id(category["id"]): classes.setdefault(str(category["name"]).strip(), len(classes))
+        for category in _real_categories(document)
+    }
+    images = {_id(image["id"]): image for image in document["images"]}
+    if len(images) < len(document["images"]):
+        raise InputError(f"{path} gives two images the same id, so their boxes cannot be told apart.")
+    boxes: dict[str, list[Box]] = {key: [] for key in images}
+    for annotation in document["annotations"]:
+        name, image, category = f"annotation {annotation.get('id')}", annotation["image_id"], annotation["category_id"]
+        if _id(image) not in images:
+            raise InputError(f"{path}, {name}: image {image} is not among the file's images.")
+        if _id(category) not in labels:
+            raise InputError(f"{path}, {name}: category {category} is not among the file's categories.")
+        crowd = annotation.get("iscrowd") not in (None, 0, "0")
+        boxes[_id(image)].append((*_corners(annotation), labels[_id(category)], crowd, name))
+
+    samples: dict[str, Sample] = {}
+    folder, subset = os.fspath(path.parent), path.stem.removeprefix("instances_")
+    for key, image in images.items():
+        found = tree.image_named(folder, image["file_name"], subset)
+        if not found:
+            raise missing_image(path, image["file_name"])
+        if found in samples:
+            raise InputError(f"{path} lists {found} twice: merge the two entries, or correct their file names.")
+        frame = stated_frame(float(image.get("height") or 0), float(image.get("width") or 0))
+        samples[found] = make_sample(found, f"{path} ({image['file_name']})", boxes[key], frame, notes)
+    return list(samples.values())
+
+
+def _id(value: Any) -> str:
+    """Ids as numbers and as text are the same id."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _real_categories(document: Document) -> Sequence[Document]:
+    """The categories in order of id, without the empty parent of all the others that Roboflow adds."""
+    categories = sorted(document["categories"], key=lambda category: (len(_id(category["id"])), _id(category["id"])))
+    if len(categories) > 1 and all(other.get("supercategory") == categories[0]["name"] for other in categories[1:]):
+        parent = _id(categories[0]["id"])
+        if all(_id(annotation["category_id"]) != parent for annotation in document["annotations"]):
+            return categories[1:]
+    return categories
+
+
+def _corners(annotation: Document) -> tuple[float, float, float, float]:
+    if not annotation.get("bbox") and isinstance(annotation.get("segmentation"), list) and annotation["segmentation"]:
+        points = [float(value) for polygon in annotation["segmentation"] for value in polygon]
+        return min(points[0::2]), min(points[1::2]), max(points[0::2]), max(points[1::2])
+    if len(annotation["bbox"]) != 4:
+        raise ValueError(f"the bbox of annotation {annotation.get('id')} does not have 4 numbers")
+    x, y, width, height = map(float, annotation["bbox"])
+    return x, y, x + width, y + height

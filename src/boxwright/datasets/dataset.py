@@ -1,0 +1,134 @@
+"""A data set in memory, whatever format it came in."""
+
+import logging
+import random
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.errors import InputError
+
+logger = logging.getLogger("boxwright")
+
+UNSPLIT = "all"
+VALIDATION_SHARE, MOST_HELD_OUT = 0.2, 5000
+_SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:val|ing)?|(val)(?:id|idation)?|(test)(?:ing)?)(?![a-z])")
+
+
+def split_of(*names: str) -> str:
+    """`train`, `val` or `test`, from the first of these file or folder names that says which."""
+    for name in names:
+        if match := _SPLIT.search(name.lower()):
+            return match[1] or match[2] or match[3]
+    return UNSPLIT
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Sample:
+    """One image's labels, in the pixels of the upright image."""
+
+    path: str
+    height: int
+    width: int
+    table: NDArray[np.float32]  # [n, 6]: x1, y1, x2, y2, label, ignored
+
+    @property
+    def boxes(self) -> NDArray[np.float32]:
+        return self.table[:, :4]
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        return self.table[:, 4].astype(np.int64)
+
+    @property
+    def ignored(self) -> NDArray[np.bool_]:
+        """COCO's crowds and VOC's difficult objects: neither targets in training, nor hits or misses in scoring."""
+        return self.table[:, 5] > 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Path
+    format: str
+    classes: tuple[str, ...]
+    splits: dict[str, list[Sample]]
+    notes: tuple[str, ...]  # each box that was dropped or clipped, and each image left out, by file
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Every image, once."""
+        return _distinct(sample for split in self.splits.values() for sample in split)
+
+    def split(self, name: str | None = None) -> tuple[str, list[Sample]]:
+        """A split's name and images. By default the first that there is of `val`, `test` and all images."""
+        if name is None:
+            name = next((name for name in ("val", "test") if name in self.splits), UNSPLIT)
+        if name == UNSPLIT:
+            return name, self.samples
+        known = name if name in self.splits else split_of(name)
+        if known == "val" and known not in self.splits:
+            return known, self.for_training()[1]
+        if known == UNSPLIT or known not in self.splits:
+            raise InputError(f"{self.source} has no split named {name}: choose from {', '.join(self.splits)}.")
+        return known, self.splits[known]
+
+    def for_training(self) -> tuple[list[Sample], list[Sample]]:
+        """Training and validation images, with none in both. The test split is used only if it is all there is."""
+        train = self.splits.get("train") or self.splits.get(UNSPLIT)
+        if train and "val" in self.splits:
+            held_out = {sample.path for sample in self.splits["val"]}
+            rest = [sample for sample in train if sample.path not in held_out]
+            if len(rest) < len(train):
+                logger.info(
+                    "%d validation images are also listed for training, and are left out of it.", len(train) - len(rest)
+                )
+            return rest, self.splits["val"]
+        pool = sorted(train or self.splits.get("val") or self.samples, key=lambda sample: sample.path)
+        if len(pool) < 2:
+            raise InputError(f"{self.source} has one image to train on, and at least two are needed.")
+        random.Random(0).shuffle(pool)  # Always this seed, so that `eval --split val` finds the same images.
+        count = min(max(round(len(pool) * VALIDATION_SHARE), 1), MOST_HELD_OUT)
+        logger.info("%s has no separate validation split: holding out %d of %d images.", self.source, count, len(pool))
+        return pool[count:], pool[:count]
+
+    def label_map(self, model_classes: Sequence[str]) -> NDArray[np.int64]:
+        """For each of a model's labels, this data set's label, or -1.
+
+        By name where the model knows every class that has boxes. Otherwise by position, if the counts agree and
+        no shared name says that the order differs.
+        """
+        own = {name: label for label, name in enumerate(self.classes)}
+        used = {self.classes[label] for label in np.unique(np.concatenate([s.labels for s in self.samples]))}
+        unknown = sorted(used - set(model_classes))
+        if tuple(model_classes) != self.classes and not unknown:
+            return np.array([own.get(name, -1) for name in model_classes])
+        in_order = all(own.get(name, label) == label for label, name in enumerate(model_classes))
+        numbered = self.classes == tuple(map(str, range(len(self.classes)))) and len(own) <= len(model_classes)
+        if not in_order or not (numbered or len(model_classes) == len(self.classes)):
+            raise InputError(
+                f"{self.source} has classes that the model does not ({', '.join(unknown[:5])}), and the two lists "
+                "do not match by position: give the model matching names with --names."
+            )
+        if unknown:
+            logger.info("Classes are matched by position, as %d names differ (such as %s).", len(unknown), unknown[0])
+        labels = np.arange(len(model_classes))
+        return np.where(labels < len(self.classes), labels, -1)
+
+
+def tidy_splits(splits: dict[str, list[Sample]]) -> dict[str, list[Sample]]:
+    """Each image once a split, without empty splits or ones that are only the training split again."""
+    splits = {name: _distinct(samples) for name, samples in splits.items() if samples}
+    train = {sample.path for sample in splits.get("train", ())}
+    return {
+        name: samples
+        for name, samples in splits.items()
+        if name == "train" or not train or not train <= {sample.path for sample in samples}
+    }
+
+
+def _distinct(samples: Iterable[Sample]) -> list[Sample]:
+    return list({sample.path: sample for sample in samples}.values())

@@ -1,0 +1,50 @@
+"""Telling a data set's format from its path alone."""
+
+from pathlib import Path
+
+from boxwright.datasets import coco, voc, yolo
+from boxwright.datasets.dataset import Dataset, Sample, tidy_splits
+from boxwright.datasets.locate import Tree
+from boxwright.errors import InputError
+from boxwright.files import StrPath, existing_file
+
+
+class NoLabelsError(InputError):
+    """A folder holds no label files of any known format."""
+
+
+def read_dataset(path: StrPath) -> Dataset:
+    """Read a folder, a COCO JSON or a `data.yaml`.
+
+    A folder that holds several formats is read as the first of: `data.yaml`, COCO, VOC, plain YOLO.
+    """
+    source = Path(path)
+    notes: list[str] = []
+    name, (classes, splits) = _read_folder(source, notes) if source.is_dir() else _read_file(source, notes)
+    if not (splits := tidy_splits(splits)):
+        raise InputError(f"{source} has no labelled images.")
+    return Dataset(source, name, tuple(classes), splits, tuple(notes))
+
+
+def _read_file(path: Path, notes: list[str]) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
+    tree, suffix = Tree(existing_file(path).parent), path.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        return "YOLO", yolo.read_yolo(tree, path, notes)
+    if suffix == ".json" and coco.is_coco(document := coco.load_json(path)):
+        return "COCO", coco.read_coco(tree, {Path(tree.root, path.name): document}, notes)
+    raise InputError(
+        f"{path} is not a data set: give a folder, a data.yaml, or a COCO JSON with images and annotations."
+    )
+
+
+def _read_folder(path: Path, notes: list[str]) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
+    tree = Tree(path)
+    if config := yolo.find_config(tree):
+        return "YOLO", yolo.read_yolo(tree, config, notes)
+    if documents := coco.find_documents(tree):
+        return "COCO", coco.read_coco(tree, documents, notes)
+    if (labelled := voc.read_voc(tree, notes))[1]:
+        return "VOC", labelled
+    if yolo.label_files(tree):
+        return "YOLO", yolo.read_yolo(tree, None, notes)
+    raise NoLabelsError(f"{path} holds no COCO, VOC or YOLO labels.")

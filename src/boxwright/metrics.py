@@ -1,0 +1,92 @@
+"""COCO mean average precision, computed by pycocotools."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from boxwright.datasets import Sample
+from boxwright.errors import InputError
+from boxwright.runtime import Detections
+
+SCORE_THRESHOLD, IOU_THRESHOLD, MOST_BOXES = 0.001, 0.45, 100
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Precision for the classes that have boxes to find."""
+
+    images: int
+    classes: tuple[str, ...]
+    precision: NDArray[np.float64]  # [IoU 0.5 to 0.95, recall 0 to 1, class], 10 x 101 x classes
+
+    @property
+    def map50(self) -> float:
+        return float(self.precision[0].mean())
+
+    @property
+    def map(self) -> float:
+        return float(self.precision.mean())
+
+    def to_record(self) -> dict[str, Any]:
+        per_class = {
+            name: {"map50": float(self.precision[0, :, index].mean()), "map": float(self.precision[..., index].mean())}
+            for index, name in enumerate(self.classes)
+        }
+        return {"map50": self.map50, "map": self.map, "images": self.images, "classes": per_class}
+
+    def __str__(self) -> str:
+        rows = [*self.to_record()["classes"].items(), (f"mean, {self.images} images", self.to_record())]
+        width = max(len(name) for name, _ in rows)
+        lines = [f"{name:{width}}  {row['map50']:7.4f}  {row['map']:12.4f}" for name, row in rows]
+        return "\n".join([f"{'class':{width}}  mAP@0.5  mAP@[.5:.95]", *lines])
+
+
+def score(
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    label_map: NDArray[np.int64] | None = None,
+) -> Scores:
+    """Score each image's best 100 detections. `label_map` turns the detections' labels into the samples'."""
+    truths: list[dict[str, Any]] = []
+    guesses: list[dict[str, Any]] = []
+    for image, (sample, detections) in enumerate(zip(samples, found, strict=True)):
+        truths += _annotations(image, sample.boxes, sample.labels, "iscrowd", sample.ignored)
+        labels = detections.labels if label_map is None else label_map[detections.labels]
+        guesses += _annotations(image, detections.boxes, labels, "score", detections.scores)[:MOST_BOXES]
+    present = sorted({truth["category_id"] for truth in truths if not truth["iscrowd"]})
+    if not present:
+        raise InputError(f"None of the {len(samples)} images to be scored has a labelled box, so mAP is undefined.")
+    with redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(_index(truths, len(samples), present), _index(guesses, len(samples), present), "bbox")
+        evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [MOST_BOXES]
+        evaluation.evaluate()
+        evaluation.accumulate()
+    return Scores(len(samples), tuple(classes[label] for label in present), evaluation.eval["precision"][..., 0, 0])
+
+
+def _annotations(image: int, boxes: Any, labels: Any, key: str, values: Any) -> list[dict[str, Any]]:
+    return [
+        {"image_id": image, "category_id": label, "bbox": [x1, y1, x2 - x1, y2 - y1], "area": 1, key: value}
+        for (x1, y1, x2, y2), label, value in zip(boxes.tolist(), labels.tolist(), values.tolist(), strict=True)
+    ]
+
+
+def _index(annotations: list[dict[str, Any]], images: int, labels: list[int]) -> COCO:
+    for number, annotation in enumerate(annotations, 1):  # pycocotools takes an id of 0 to mean no match.
+        annotation["id"] = number
+    index = COCO()
+    index.dataset = {
+        "images": [{"id": image} for image in range(images)],
+        "categories": [{"id": label} for label in labels],
+        "annotations": annotations,
+    }
+    index.createIndex()
+    return index
