@@ -1,0 +1,78 @@
+"""A checkpoint or a Darknet cfg as a runtime back end: the network in PyTorch, then the operator."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from boxwright.errors import InputError, UnavailableError
+from boxwright.plugins import Outputs, detection_output
+from boxwright.plugins.arrays import to_numpy
+from boxwright.runtime import ModelCard
+from boxwright.runtime.backends import Backend, Device, LoadOptions, Stages
+from boxwright.runtime.backends.base import Floats
+from boxwright.runtime.images import Pixels
+from boxwright.training.model import Model, Normalise
+from boxwright.training.sources import load_model
+
+
+def torch_device(device: Device) -> torch.device:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise UnavailableError("PyTorch finds no GPU here: use the device cpu or auto.")
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class TorchBackend(Backend):
+    """`run` ends in the Numba kernel. `stages`, which parity holds other models to, ends in the reference."""
+
+    max_batch = 8
+
+    def __init__(self, model: Model, device: torch.device, threads: int | None = None) -> None:
+        self.card, self._device, self._threads = model.card, device, threads
+        self._network, self._normalise = model.network.to(device).eval(), Normalise(model.card).to(device)
+        self.description = f"PyTorch {torch.__version__} on the {'CPU' if device.type == 'cpu' else 'GPU'}"
+
+    def run(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Outputs:
+        return self._stages(images, image_sizes, thresholds, "cpu").outputs
+
+    def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
+        return self._stages(images, image_sizes, thresholds, "reference")
+
+    def adopt_export_choices(self, other: ModelCard) -> None:
+        choices = ("nms_top_k", "keep_top_k", "nms_eta", "exempt_last_level")
+        self.card = self.card.with_operator(**{name: getattr(other.operator, name) for name in choices})
+        with suppress(InputError):  # A size that this network cannot take is for parity to report.
+            self.card = Model(self._network, self.card).resized(other.size).card
+
+    def _stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats, operator: str) -> Stages:
+        with torch.no_grad(), _true_float32(), _threads(self._threads):
+            network_input = self._normalise(torch.as_tensor(images, device=self._device))
+            heads = [to_numpy(head) for head in self._network(network_input)]
+        outputs = detection_output(self.card.operator, heads, self.card.anchor_table, image_sizes, thresholds, operator)
+        return Stages(network_input.numpy(force=True), heads, outputs)
+
+
+@contextmanager
+def _true_float32() -> Iterator[None]:
+    """Without TF32, which cuDNN's convolutions use by default."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
+@contextmanager
+def _threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def load(path: Path, options: LoadOptions) -> Backend:
+    return TorchBackend(load_model(path, options.weights, options.names), torch_device(options.device), options.threads)

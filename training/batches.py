@@ -1,0 +1,88 @@
+"""Training batches. Each depends only on the seed and its step, so a resumed run sees what an unbroken one would."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boxwright.datasets import Sample
+from boxwright.errors import InputError
+from boxwright.runtime import ModelCard
+from boxwright.runtime.images import to_pixels
+from boxwright.runtime.preprocess import place, resize
+from boxwright.training.augment import Tile, augment
+
+CACHE_BYTES = 2**30  # for resized images, over all of a process's workers
+
+
+class Batch(NamedTuple):
+    images: Tensor  # uint8 [N, H, W, 3]
+    targets: Tensor  # [n, 6], as the loss takes them
+    sources: list[list[str]]  # the files in each image
+
+
+def scaled_boxes(sample: Sample, card: ModelCard) -> NDArray[np.float32]:
+    """The sample's target boxes in the pixels of its resized image."""
+    _, _, height, width = place(card, sample.height, sample.width)
+    return sample.boxes[~sample.ignored] * np.array([width / sample.width, height / sample.height] * 2, np.float32)
+
+
+class Batches(torch.utils.data.Dataset[Batch | InputError]):
+    """Indexed by a step and whether to make mosaics. Process `rank` of `world` gets its share of each batch."""
+
+    def __init__(
+        self, samples: Sequence[Sample], card: ModelCard, batch: int, seed: int, rank: int = 0, world: int = 1
+    ) -> None:
+        self.samples, self.card, self.batch, self.seed, self.rank, self.world = samples, card, batch, seed, rank, world
+        self.steps_per_epoch = math.ceil(len(samples) / batch)
+        self._cache: dict[int, Tile] = {}
+        self._cached_bytes = 0
+
+    def __getitem__(self, request: tuple[int, bool]) -> Batch | InputError:
+        """An error is returned, as a loader's worker would wrap one that is raised in its traceback."""
+        try:
+            return self._make(*request)
+        except InputError as error:
+            return error
+
+    def _make(self, step: int, mosaic: bool) -> Batch:
+        epoch, within = divmod(step, self.steps_per_epoch)
+        order = _order(len(self.samples), self.seed, epoch)
+        images, targets, sources = [], [], []
+        for image, place_in_batch in enumerate(range(self.rank, self.batch, self.world)):
+            random = np.random.default_rng([self.seed, step, place_in_batch])
+            chosen = [order[(within * self.batch + place_in_batch) % len(order)]]
+            if mosaic:
+                chosen = random.permutation([*chosen, *random.integers(len(order), size=3)]).tolist()
+            pixels, boxes, labels = augment(
+                [self._tile(index) for index in chosen], self.card.size, self.card.pad_value, random
+            )
+            boxes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]) / (
+                self.card.size[::-1] * 2
+            )
+            images.append(pixels)
+            targets.append(np.column_stack([np.full(len(labels), image), labels, boxes]))
+            sources.append([self.samples[index].path for index in chosen])
+        return Batch(torch.from_numpy(np.stack(images)), torch.from_numpy(np.concatenate(targets)).float(), sources)
+
+    def _tile(self, index: int) -> Tile:
+        if index in self._cache:
+            return self._cache[index]
+        sample, workers = self.samples[index], torch.utils.data.get_worker_info()
+        pixels = resize(to_pixels(sample.path), place(self.card, sample.height, sample.width))
+        tile = Tile(pixels, scaled_boxes(sample, self.card), sample.labels[~sample.ignored])
+        # Images come in random order, so keeping the first that fit is as good as any eviction rule.
+        if self._cached_bytes + pixels.nbytes <= CACHE_BYTES / (workers.num_workers if workers else 1):
+            self._cache[index] = tile
+            self._cached_bytes += pixels.nbytes
+        return tile
+
+
+@lru_cache(maxsize=2)
+def _order(count: int, seed: int, epoch: int) -> list[int]:
+    return np.random.default_rng([seed, epoch, 2**31]).permutation(count).tolist()

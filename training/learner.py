@@ -1,0 +1,121 @@
+"""One optimisation step, and the state that it carries: weights, their running average and the optimiser."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from boxwright.errors import BoxwrightError
+from boxwright.training.batches import Batch
+from boxwright.training.loss import LossTerms, YoloLoss
+from boxwright.training.model import Model, Normalise, anchor_sizes
+from boxwright.training.settings import TrainSettings
+from boxwright.training.team import Team
+
+WARM_UP, FINAL_RATE = 0.05, 0.02  # as shares of the budget and of the learning rate
+WEIGHT_DECAY, MAX_GRADIENT_NORM = 0.05, 10.0
+AVERAGE_SPAN, MOST_DECAY = 0.05, 0.9998  # The average looks back over this share of the steps so far.
+
+
+class DivergedError(BoxwrightError):
+    """The loss is no longer finite."""
+
+
+class Learner:
+    def __init__(self, model: Model, settings: TrainSettings, team: Team) -> None:
+        self._settings, self._team, device = settings, team, team.device
+        self._network = cast(Any, model.network).to(device, memory_format=torch.channels_last).train()
+        self.average = Model(copy.deepcopy(self._network).eval().requires_grad_(False), model.card)
+        self._normalise, self._shared = Normalise(model.card).to(device), team.share(self._network)
+        levels = model.card.operator.levels
+        self._anchor_counts = [level.anchors for level in levels]
+        self._loss = YoloLoss(
+            anchor_sizes(model.card),
+            [level.stride for level in levels],
+            len(model.card.classes),
+            arc=settings.arc,
+            matching=cast(Any, settings.matching),
+            box_loss=cast(Any, settings.box_loss),
+            label_smoothing=settings.label_smoothing,
+            scale_xy=[level.scale_xy for level in levels],
+            squared_size=model.card.operator.coding == "yolo_squared",
+        )
+        parameters = list(self._network.parameters())
+        groups = [
+            {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": WEIGHT_DECAY},
+            {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self._optimiser = torch.optim.AdamW(groups, settings.learning_rate, betas=(0.9, 0.99), fused=True)
+        self.precision = _training_precision(device)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
+
+    def step(self, batch: Batch, step: int, progress: float) -> list[float]:
+        """Learn from one batch, and return its box, objectness and class losses."""
+        rate = min((progress + 1e-3) / WARM_UP, 1 - (1 - FINAL_RATE) * progress)
+        for group in self._optimiser.param_groups:
+            group["lr"] = self._settings.learning_rate * rate
+        images = self._normalise(batch.images.to(self._team.device, non_blocking=True))
+        with torch.autocast(images.device.type, self.precision, enabled=self.precision != torch.float32):
+            heads = self._shared(images)
+        pairs = zip(heads, self._anchor_counts, strict=True)
+        predictions = [head.unflatten(1, (anchors, -1)).permute(0, 1, 3, 4, 2) for head, anchors in pairs]
+        terms = self._loss(predictions, batch.targets)
+        values: list[float] = torch.stack(terms[:3]).tolist()
+        if not all(map(math.isfinite, values)):
+            raise self._explain(values, predictions, batch, step)
+
+        self._optimiser.zero_grad()
+        self._scaler.scale(terms.total).backward()
+        self._scaler.unscale_(self._optimiser)
+        nn.utils.clip_grad_norm_(self._network.parameters(), MAX_GRADIENT_NORM, foreach=True)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        update = torch.optim.swa_utils.get_ema_multi_avg_fn(min(1 - 1 / (1 + AVERAGE_SPAN * step), MOST_DECAY))
+        update(_floats(self.average.network), _floats(self._network), None)
+        return values
+
+    def _explain(self, values: list[float], predictions: list[Tensor], batch: Batch, step: int) -> DivergedError:
+        terms = [name for name, value in zip(LossTerms._fields, values, strict=False) if not math.isfinite(value)]
+        sound = torch.stack([level.flatten(1).isfinite().all(1) for level in predictions]).all(0).tolist()
+        blamed = [files for files, finite in zip(batch.sources, sound, strict=True) if not finite] or batch.sources
+        files = ", ".join(dict.fromkeys(file for image in blamed for file in image))
+        return DivergedError(
+            f"The {' and '.join(terms)} loss is not finite at step {step + 1}, on {files}: lower --learning-rate."
+        )
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """What `restore` needs beside the averaged weights."""
+        tensors = {f"network/{key}": value for key, value in self._network.state_dict().items()}
+        for index, entries in self._optimiser.state_dict()["state"].items():
+            tensors.update({f"optimiser/{index}/{key}": value for key, value in entries.items()})
+        return self._scaler.state_dict(), tensors
+
+    def restore(self, scaler: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        weights: dict[str, Tensor] = {}
+        moments: dict[int, dict[str, Tensor]] = {}
+        parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
+        for name, value in tensors.items():
+            owner, *keys = name.split("/")
+            if owner == "network":
+                weights[keys[0]] = value
+            else:  # The fused optimiser needs each moment laid out as its parameter is.
+                laid_out = torch.empty_like(parameters[int(keys[0])]).copy_(value) if value.ndim else value
+                moments.setdefault(int(keys[0]), {})[keys[1]] = laid_out
+        self._network.load_state_dict(weights)
+        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": moments})
+        if scaler:
+            self._scaler.load_state_dict(scaler)
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
+
+
+def _training_precision(device: torch.device) -> torch.dtype:
+    """The fastest type that the device computes convolutions in natively."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

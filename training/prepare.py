@@ -1,0 +1,44 @@
+"""Setting a model up to learn a data set."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from boxwright.datasets import Sample
+from boxwright.errors import InputError, expect
+from boxwright.plugins.spec import centred_anchors
+from boxwright.training.anchors import fit_anchors, mean_iou
+from boxwright.training.arcs import ARCS
+from boxwright.training.batches import scaled_boxes
+from boxwright.training.heads import retarget
+from boxwright.training.model import Model, anchor_sizes
+from boxwright.training.settings import TrainSettings
+from boxwright.training.sources import starting_model
+
+logger = logging.getLogger("boxwright")
+
+
+def prepare_model(settings: TrainSettings, classes: Sequence[str], samples: Sequence[Sample]) -> Model:
+    """The starting model at the chosen size, with heads for `classes` and anchors that fit `samples`."""
+    expect(settings.arc in ARCS, "arc", f"one of {tuple(ARCS)}", repr(settings.arc))
+    model = starting_model(settings.model, settings.weights)
+    if settings.size:
+        model = model.resized(settings.size)
+    card = retarget(model.network, model.card, classes, ARCS[settings.arc], trained=settings.weights is not None)
+
+    boxes = torch.from_numpy(np.concatenate([scaled_boxes(sample, card) for sample in samples]))
+    if not len(boxes):
+        raise InputError(f"None of the {len(samples)} training images has a labelled box.")
+    sizes, own = boxes[:, 2:] - boxes[:, :2], torch.from_numpy(np.concatenate(anchor_sizes(card)))
+    if settings.keep_anchors:
+        logger.info("The model's own anchors have a mean IoU of %.3f with the boxes.", mean_iou(sizes, own))
+        return Model(model.network, card)
+    fitted, quality = fit_anchors(sizes, len(own), settings.seed)
+    logger.info(
+        "Fitted %d anchors: mean IoU %.3f, from %.3f with the model's own.", len(own), quality, mean_iou(sizes, own)
+    )
+    # Each takes the place of the old anchor of the same rank by area, so the finest level gets the smallest.
+    ranks = own.prod(1).argsort(stable=True).argsort()
+    return Model(model.network, card.with_anchors(centred_anchors(fitted[ranks].numpy())))

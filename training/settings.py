@@ -1,0 +1,40 @@
+"""The settings of a training run."""
+
+import math
+from dataclasses import dataclass
+
+from boxwright.errors import expect
+
+DEFAULT_EPOCHS = 100
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """docs/training.md describes each. The defaults need no tuning."""
+
+    model: str | None = None
+    weights: str | None = None
+    size: tuple[int, int] | None = None
+    epochs: int | None = None
+    minutes: float | None = None
+    batch: int = 8
+    learning_rate: float = 0.004
+    arc: str = "default"
+    box_loss: str = "giou"
+    matching: str = "all"
+    label_smoothing: float = 0.0
+    keep_anchors: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        expect(self.epochs is None or self.minutes is None, "budget", "epochs or minutes", "both")
+        for name in ("epochs", "minutes", "batch", "learning_rate"):
+            value = getattr(self, name)
+            expect(value is None or 0 < value < math.inf, name, "a number above 0", value)
+        expect(0 <= self.seed < 2**63, "seed", "a whole number from 0", self.seed)
+
+    def progress(self, step: int, steps_per_epoch: int, seconds: float) -> float:
+        """How much of the budget is spent, from 0 to 1."""
+        if self.minutes is not None:
+            return min(seconds / (60 * self.minutes), 1)
+        return min(step / ((self.epochs or DEFAULT_EPOCHS) * steps_per_epoch), 1)

@@ -1,0 +1,50 @@
+"""The processes that train together under `torchrun`. Without it, a team of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import distributed, nn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that validates and writes files."""
+        return self.rank == 0
+
+    def share(self, network: nn.Module) -> nn.Module:
+        """`network`, averaging its gradients over the team."""
+        return nn.parallel.DistributedDataParallel(network) if self.size > 1 else network
+
+    def agree(self, value: T) -> T:
+        """The leader's `value`."""
+        values = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(values)
+        return values[0]
+
+
+@contextmanager
+def join_team(device: torch.device) -> Iterator[Team]:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield Team(device)
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
