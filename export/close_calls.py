@@ -1,0 +1,128 @@
+"""Telling a box that sits on a threshold from a real mismatch.
+
+One decision that rounding tips the other way can change many boxes after it, so two lists cannot be judged by
+their difference. Instead, each box of the list under test must be one of the reference's candidates, and keeping or
+dropping each candidate must be what the rules give when scores and overlaps may move by their tolerance.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.plugins import OperatorSpec
+from boxwright.plugins.cpu import operator
+from boxwright.plugins.cpu.kernel import overlap
+from boxwright.runtime.detections import Detections, unpad
+
+
+@dataclass(frozen=True)
+class Slack:
+    """How far two results may differ and still be the same."""
+
+    pixels: float
+    score: float
+    iou: float
+    relative_score: float = 0.0
+
+    def of_score(self, scores: Any) -> Any:
+        return self.score + self.relative_score * np.abs(scores)
+
+
+class Evidence(NamedTuple):
+    """The inputs that the reference's operator had for one image, each with a batch axis of 1."""
+
+    spec: OperatorSpec
+    heads: Sequence[NDArray[Any]]
+    anchors: NDArray[np.float32]
+    image_size: NDArray[np.float32]
+    thresholds: NDArray[np.float32]
+
+
+def pair_up(expected: Detections, found: Detections, slack: Slack) -> NDArray[np.int64]:
+    """For each found box, the row of the expected box that it is the same as, or -1. Each row is used once."""
+    pairs, free = np.full(len(found), -1), np.ones(len(expected), bool)
+    for row in range(len(found)):
+        distance = np.abs(expected.boxes - found.boxes[row]).max(1, initial=0)
+        gap = np.abs(expected.scores - found.scores[row])
+        same = free & (expected.labels == found.labels[row]) & (distance <= slack.pixels)
+        same &= gap <= slack.of_score(expected.scores)
+        if same.any():
+            pairs[row] = np.where(
+                same, distance / slack.pixels + gap / (slack.of_score(expected.scores) + 1e-45), np.inf
+            ).argmin()
+            free[pairs[row]] = False
+    return pairs
+
+
+def find_fault(evidence: Evidence, found: Detections, slack: Slack) -> str | None:
+    """What is wrong with `found`, or None if close calls explain all that sets it apart from the reference."""
+    spec, threshold = evidence.spec, evidence.thresholds[1]
+    candidates, compared, certain = _candidates(evidence, slack)
+    kept = pair_up(candidates, found, slack)
+    if (kept < 0).any():
+        return f"it has {describe(found, int(kept.argmin()))}, which the reference's heads do not give"
+    if len(found) > spec.most_kept:
+        return f"it has {len(found)} boxes, and the reference keeps at most {spec.most_kept}"
+    if (np.diff(found.scores) > slack.of_score(found.scores[1:])).any():
+        return "its boxes are not in order of score"
+    scores, margin = candidates.scores, 2 * slack.of_score(candidates.scores)
+    if len(found) == spec.most_kept:
+        certain &= scores > (scores[kept].min(initial=math.inf) + margin)
+
+    def limit(earlier: int) -> float:
+        value = threshold
+        for _ in range(earlier if spec.nms_eta < 1 else 0):
+            value = value * np.float32(spec.nms_eta) if value > 0.5 else value
+        return float(value)
+
+    def worst_overlap(row: int, others: NDArray[np.int64]) -> float:
+        extra = np.float32(spec.inclusive_pixels)
+        values = [overlap(tuple(compared[other]), tuple(compared[row]), extra) for other in others]
+        return float(np.nan_to_num(values, nan=math.inf, posinf=math.inf).max(initial=-math.inf))
+
+    for place, row in enumerate(kept):
+        earlier = kept[:place][found.labels[:place] == found.labels[place]]
+        if worst_overlap(row, earlier) > limit(len(earlier)) + slack.iou:
+            return f"it keeps {describe(candidates, row)}, which a better box should suppress"
+    certain[kept] = False
+    for row in np.flatnonzero(certain).tolist():
+        earlier = kept[(found.labels == candidates.labels[row]) & (scores[kept] >= scores[row] - margin[row])]
+        if worst_overlap(row, earlier) <= limit(len(earlier)) - slack.iou:
+            return f"it lacks {describe(candidates, row)}, which nothing suppresses"
+    return None
+
+
+def describe(found: Detections, row: int) -> str:
+    box = ", ".join(f"{edge:.2f}" for edge in found.boxes[row])
+    return f"the box [{box}] of class {found.labels[row]} with score {found.scores[row]:.4f}"
+
+
+def _candidates(evidence: Evidence, slack: Slack) -> tuple[Detections, NDArray[np.float32], NDArray[np.bool_]]:
+    """All that may reach NMS, the boxes that NMS compares for them, and which of them must reach it."""
+    spec, heads, anchors, size, (threshold, *_) = evidence
+    step, parts = len(heads) // len(spec.levels), []
+    for index, level in enumerate(spec.levels):
+        cut, quota = 0.0 if spec.is_exempt(index) else float(threshold), spec.quotas[index]
+        # One level with no suppression, and with room for near ties past its quota.
+        alone = replace(
+            spec, levels=(level,), nms_top_k=2 * quota + 100, keep_top_k=-1, nms_eta=1.0, exempt_last_level=False
+        )
+        thresholds = alone.thresholds(max(cut - float(slack.of_score(cut)), 0), 0)
+        thresholds[1] = operator.NO_SUPPRESSION
+        inputs = (heads[index * step : (index + 1) * step], anchors[spec.first_anchors[index] :], size, thresholds)
+        shown, compared = (
+            unpad(operator.run(replace(alone, clip=clip), *inputs))[0]
+            for clip in (spec.clip, "never" if spec.clip == "after_nms" else spec.clip)
+        )
+        scores, margin = shown.scores, 2 * slack.of_score(shown.scores)
+        possible, certain = np.full(len(shown), quota > 0), scores > cut + margin
+        if 0 < quota < len(shown):
+            possible &= scores >= scores[quota - 1] - margin
+            certain &= scores > scores[quota] + margin
+        parts.append([column[possible] for column in (shown.boxes, scores, shown.labels, compared.boxes, certain)])
+    boxes, scores, labels, compared_boxes, certain = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Detections(boxes, scores, labels), compared_boxes, certain

@@ -1,0 +1,147 @@
+"""`boxwright engine`: from an ONNX file to a TensorRT or TensorRT-RTX engine. It needs no torch."""
+
+import copy
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, get_args
+
+import onnx
+import onnx.inliner
+
+from boxwright.errors import InputError, UnavailableError, expect, needs_extra
+from boxwright.files import StrPath
+from boxwright.plugins import tensorrt_plugin
+from boxwright.plugins.cuda import driver
+from boxwright.plugins.cuda.plan import Plan
+from boxwright.plugins.cuda.program import MAX_BATCH, Program
+from boxwright.plugins.spec import DOMAIN
+from boxwright.runtime.backends import KINDS
+from boxwright.runtime.engine_file import EngineFile, Mode
+from boxwright.runtime.onnx_file import THRESHOLDS, OnnxFile
+from boxwright.runtime.trt_library import Library, load_library
+
+logger = logging.getLogger("boxwright")
+
+MAX_TOP_K = 3840  # TensorRT's limit on TopK
+
+
+def build_engine(
+    model: StrPath, output: StrPath, mode: Mode | None = None, *, max_batch: int = 8, sm: int | None = None
+) -> EngineFile:
+    """Build the ONNX file `model`, and write the plan to `output` and its description to `output.json`.
+
+    With full TensorRT and a GPU, the engine is for that GPU and `mode` defaults to `plugin`. Otherwise it is a
+    TensorRT-RTX engine and `mode` defaults to `split`. That is for compute capability `sm`, such as 75; by default
+    for this machine's GPU or, without one, for all that TensorRT-RTX knows from Ampere on.
+    """
+    expect(mode is None or mode in get_args(Mode), "mode", f"one of {get_args(Mode)}", repr(mode))
+    expect(1 <= max_batch <= MAX_BATCH, "max_batch", f"1 to {MAX_BATCH}", max_batch)
+    suffixes = [suffix for suffix, kind in KINDS.items() if kind == KINDS[".engine"]]
+    expect(Path(output).suffix.lower() in suffixes, "output", f"a name that ends in {' or '.join(suffixes)}", output)
+    file = OnnxFile.read(model)
+    library, sms = _choose_target(mode, sm)
+    mode = mode or ("plugin" if library.trt.__name__ == "tensorrt" else "split")
+    program = None if mode == "portable" else compile_kernels(file, min(sms))
+    graph = graph_for(file, mode, program)
+    if mode == "plugin":
+        tensorrt_plugin.register(library.trt)
+    if driver.why_no_gpu():
+        plan = _build_plan(library, graph, max_batch, sms)
+    else:
+        with driver.gpu().current():
+            plan = _build_plan(library, graph, max_batch, sms)
+    engine = EngineFile(
+        plan=plan,
+        card=file.card,
+        mode=mode,
+        library=library.trt.__name__,
+        version=library.version,
+        sms=sms,
+        max_batch=max_batch,
+        heads=() if mode == "portable" else tuple(file.heads),
+        program=program if mode == "split" else None,
+        source=Path(model).name,
+    )
+    engine.write(output)
+    return engine
+
+
+def _choose_target(mode: Mode | None, sm: int | None) -> tuple[Library, tuple[int, ...]]:
+    no_gpu = driver.why_no_gpu()
+    no_tensorrt = no_gpu or (
+        None if find_spec("tensorrt") else "TensorRT is not installed (it comes with the gpu extra)"
+    )
+    if not no_tensorrt and sm in (None, driver.gpu().sm):
+        return load_library("tensorrt"), (driver.gpu().sm,)
+    reason = no_tensorrt or f"this GPU's compute capability is not {(sm or 0) / 10:.1f}"
+    if mode == "plugin":
+        raise UnavailableError(f"A plugin engine needs full TensorRT and its GPU, but {reason}: use --mode split.")
+    with needs_extra("rtx", f"As {reason}, building an engine"):
+        __import__("tensorrt_rtx")
+    logger.info("Building with TensorRT-RTX, as %s.", reason)
+    library = load_library("tensorrt_rtx")
+    known = [int(name[2:]) for name in library.trt.ComputeCapability.__members__ if name.startswith("SM")]
+    if sm is not None:
+        expect(sm in known, "sm", f"one of {known}", sm)
+        return library, (sm,)
+    # NVIDIA advises a separate engine for Turing, which would slow the one for later GPUs.
+    return library, tuple(later for later in known if later >= 80) if no_gpu else (driver.gpu().sm,)
+
+
+def compile_kernels(file: OnnxFile, sm: int) -> Program:
+    """The operator's kernels for the heads of `file`. The driver also compiles their PTX for later GPUs."""
+    with needs_extra("gpu", "Compiling the operator's kernels"):
+        from boxwright.plugins.cuda.compiler import compile_plan
+    halves = [head.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for head in file.describe(file.heads)]
+    boxes, scores = file.card.operator.split_heads(halves)
+    return compile_plan(Plan(file.card.operator, boxes[0], scores[0]), sm)
+
+
+def graph_for(file: OnnxFile, mode: Mode, program: Program | None) -> onnx.ModelProto:
+    """What TensorRT's parser is given in each mode."""
+    if mode == "split":
+        return file.up_to(file.heads)
+    if mode == "portable":
+        if (most := max(file.card.operator.quotas)) > MAX_TOP_K:
+            raise InputError(
+                f"A portable engine takes --nms-top-k up to {MAX_TOP_K}, not {most}: export again with less."
+            )
+        model = onnx.inliner.inline_local_functions(file.model)
+        standard = [opset for opset in model.opset_import if opset.domain != DOMAIN]
+        return onnx.helper.make_model(model.graph, ir_version=model.ir_version, opset_imports=standard)
+    assert program is not None
+    model = copy.deepcopy(file.model)
+    del model.functions[:]  # Before 10.7, the parser prefers a function to a plugin of the same name.
+    node = next(node for node in model.graph.node if node.domain == DOMAIN)
+    node.attribute.append(onnx.helper.make_attribute("program", program.to_json()))
+    # The heads are in memory for the plugin anyway, and as outputs they let parity look at them.
+    model.graph.output.extend(file.describe(file.heads))
+    return model
+
+
+def _build_plan(library: Library, graph: onnx.ModelProto, max_batch: int, sms: tuple[int, ...]) -> bytes:
+    trt, check = library.trt, library.check
+    builder = trt.Builder(library.logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, library.logger)
+    content = graph.SerializeToString()
+    check(parser.parse(content), "parse the model")
+
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config.clear_flag(trt.BuilderFlag.TF32)
+    for tensor in (network.get_input(index) for index in range(network.num_inputs)):
+        if tensor.name != THRESHOLDS:  # Tuned for one image, as on a camera.
+            profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in (1, 1, max_batch)))
+    check(config.add_optimization_profile(profile) >= 0, "take the batch sizes")
+    if trt.__name__ == "tensorrt_rtx":
+        _set_rtx_targets(library, config, sms)
+    return bytes(check(builder.build_serialized_network(network, config), "build the engine"))
+
+
+def _set_rtx_targets(library: Library, config: Any, sms: tuple[int, ...]) -> None:
+    config.num_compute_capabilities = len(sms)
+    capabilities = library.trt.ComputeCapability
+    for index, sm in enumerate(sms):
+        target = getattr(capabilities, f"SM{sm}", capabilities.CURRENT)
+        library.check(config.set_compute_capability(target, index), f"target SM {sm}")

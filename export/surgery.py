@@ -1,0 +1,56 @@
+"""Graph surgery: put the uint8 input stage before a network, and the detection-output node after it."""
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from boxwright.errors import expect
+from boxwright.plugins.onnx_body import IR_VERSION, OPSET_IMPORTS, function_body
+from boxwright.plugins.spec import DOMAIN, OP_TYPE
+from boxwright.runtime.card import CARD_KEY, ModelCard
+from boxwright.runtime.onnx_file import IMAGE_SIZES, IMAGES, NETWORK_INPUT, THRESHOLDS
+
+BATCH = "N"
+
+
+def complete(network: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
+    """The whole model, from a graph that maps normalised `[N, 3, H, W]` images to the heads that `card` describes."""
+    graph = gs.import_onnx(network)
+    images = _add_input_stage(graph, card)
+    _add_operator(graph, card, images)
+    model: onnx.ModelProto = gs.export_onnx(graph.cleanup().toposort())
+    model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "boxwright", ""
+    del model.opset_import[:]
+    model.opset_import.extend(OPSET_IMPORTS)
+    model.functions.append(function_body(card.operator))
+    onnx.helper.set_model_props(model, {CARD_KEY: card.to_json()})
+    onnx.checker.check_model(model)
+    return model
+
+
+def _add_input_stage(graph: gs.Graph, card: ModelCard) -> gs.Variable:
+    """TensorRT takes uint8 only as the input of a cast, so that comes first."""
+    (normalised,) = graph.inputs
+    normalised.name, normalised.shape = NETWORK_INPUT, [BATCH, 3, *card.size]
+    images = gs.Variable(IMAGES, np.uint8, [BATCH, *card.size, 3])
+    (pixels,) = graph.layer(op="Cast", inputs=[images], outputs=["pixels"], attrs={"to": onnx.TensorProto.FLOAT})
+    (planes,) = graph.layer(op="Transpose", inputs=[pixels], outputs=["planes"], attrs={"perm": [0, 3, 1, 2]})
+    mean, std = (np.array(values, np.float32).reshape(1, 3, 1, 1) for values in (card.mean, card.std))
+    if mean.any():
+        (planes,) = graph.layer(op="Sub", inputs=[planes, mean], outputs=["centred"])
+    graph.layer(op="Div", inputs=[planes, std], outputs=[normalised])
+    return images
+
+
+def _add_operator(graph: gs.Graph, card: ModelCard, images: gs.Variable) -> None:
+    spec, heads = card.operator, list(graph.outputs)
+    shapes = tuple(tuple(head.shape[1:]) for head in heads)
+    expect(shapes == spec.head_shapes, "the network's heads", f"shapes {spec.head_shapes}", shapes)
+    for index, head in enumerate(heads):
+        head.name, head.shape = f"head_{index}", [BATCH, *shapes[index]]
+    sizes = gs.Variable(IMAGE_SIZES, np.float32, [BATCH, 2])
+    thresholds = gs.Variable(THRESHOLDS, np.float32, [spec.threshold_count])
+    outputs = [gs.Variable(name, kind, shape) for name, (shape, kind) in spec.output_layout(BATCH)._asdict().items()]
+    inputs = [*heads, gs.Constant("anchors", card.anchor_table), sizes, thresholds]
+    graph.nodes.append(gs.Node(OP_TYPE, "detection_output", {"spec": spec.to_json()}, inputs, outputs, DOMAIN))
+    graph.inputs, graph.outputs = [images, sizes, thresholds], outputs

@@ -1,0 +1,116 @@
+"""Every command's arguments. An option that is not given is None, and the library's default applies."""
+
+import argparse
+from typing import Any
+
+MODEL = "a checkpoint, Darknet cfg, ONNX file or engine"
+DATA = "a folder, COCO JSON or data.yaml"
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the named options that the user gave."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def size(text: str) -> tuple[int, int]:
+    height, _, width = text.lower().partition("x")
+    try:
+        return int(height), int(width or height)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected N or HxW, such as 416 or 384x640, got {text!r}") from None
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("boxwright", description="Object detectors from PyTorch to TensorRT.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *shared: str) -> Any:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        for option in shared:
+            sub.add_argument(option, **SHARED[option])
+        return sub.add_argument
+
+    add = command("train", "train a detector on labelled images", "--size", "--device")
+    add("data", metavar="DATA", help=DATA)
+    add("-o", "--output", required=True, metavar="DIR", help="the run's folder, which gets best.safetensors")
+    add(
+        "--model",
+        metavar="NAME|CFG",
+        help="small (default), yolov3, yolov3-spp, yolov3-tiny, timm/NAME or a Darknet cfg",
+    )
+    add("--weights", metavar="W", help="fine-tune from this checkpoint or these Darknet weights")
+    add("--epochs", type=int, metavar="N", help="the budget in epochs (default 100)")
+    add("--minutes", type=float, metavar="M", help="the budget in minutes")
+    add("--batch", type=int, metavar="N", help="images a step, over all processes (default 8)")
+    add("--learning-rate", type=float, metavar="R", help="the peak rate (default 0.004)")
+    add("--arc", help="the loss: default, Fdefault, uBCE, uFBCE, uCE or uFCE")
+    add("--box-loss", help="iou, giou (default), diou or ciou")
+    add("--matching", help="all (default), best or darknet")
+    add("--label-smoothing", type=float, metavar="E", help="from 0 (default) to 1")
+    add("--keep-anchors", action="store_true", help="keep the model's anchors instead of fitting them to the data")
+    add("--seed", type=int, metavar="N", help="default 0")
+    add("--resume", action="store_true", help="go on with the run in DIR")
+    add("--overwrite", action="store_true", help="replace the run in DIR")
+
+    add = command("export", "write a model as ONNX, with the detection-output node", "--weights", "--names", "--size")
+    add("model", metavar="MODEL", help="a checkpoint or Darknet cfg")
+    add("-o", "--output", required=True, metavar="X.onnx")
+    add(
+        "--nms-top-k", type=int, metavar="K", help="candidates that each level passes to NMS; -1 for all (default 1000)"
+    )
+    add("--keep-top-k", type=int, metavar="K", help="boxes kept per image; -1 for all (default 100)")
+    add("--nms-eta", type=float, metavar="E", help="below 1, an IoU threshold above 0.5 shrinks by this per kept box")
+    add("--exempt-last-level", action="store_true", default=None, help="no score threshold on the last level")
+
+    add = command("engine", "build a TensorRT engine, and check it against its ONNX file where it can run")
+    add("model", metavar="X.onnx")
+    add("-o", "--output", required=True, metavar="X.engine")
+    add(
+        "--mode", choices=("plugin", "split", "portable"), help="default: plugin with TensorRT, split with TensorRT-RTX"
+    )
+    add("--max-batch", type=int, metavar="N", help="the most images in one run of the engine (default 8)")
+    add("--sm", type=int, metavar="N", help="build with TensorRT-RTX for this compute capability, such as 75")
+    add("--data", metavar="DATA", help="images for the check (default: generated ones)")
+
+    add = command("detect", "find objects in images", *LOADING, *THRESHOLDS, "--json")
+    add("model", metavar="MODEL", help=MODEL)
+    add("sources", nargs="+", metavar="SOURCE", help="an image, or a folder of them")
+    add("-o", "--output", metavar="DIR", help="write pictures with the boxes drawn here")
+
+    add = command("eval", "score a model by COCO mAP", *LOADING, *THRESHOLDS, "--split", "--json")
+    add("model", metavar="MODEL", help=MODEL)
+    add("data", metavar="DATA", help=DATA)
+
+    add = command(
+        "parity", "compare two models stage by stage", "--weights", "--device", *THRESHOLDS, "--split", "--json"
+    )
+    add("reference", metavar="REFERENCE", help=MODEL)
+    add("model", metavar="MODEL", help=MODEL)
+    add("data", metavar="DATA", help=f"{DATA}; the images need no labels")
+
+    add = command("data", "count a data set's images, boxes and classes, and name its flaws", "--json")
+    add("data", metavar="DATA", help=DATA)
+    return parser
+
+
+SHARED: dict[str, dict[str, Any]] = {
+    "--weights": {"metavar": "W", "help": "a Darknet cfg's weights, if they are not beside it"},
+    "--names": {"metavar": "FILE", "help": "class names, one a line"},
+    "--device": {"choices": ("auto", "cpu", "cuda"), "help": "default: auto"},
+    "--threads": {"type": int, "metavar": "N", "help": "CPU threads (default: one a core)"},
+    "--size": {"type": size, "metavar": "N|HxW", "help": "the network's input (default: the model's own)"},
+    "--score-threshold": {
+        "type": float,
+        "metavar": "S",
+        "help": "default: 0.25 in detect, 0.001 in eval, 0.05 in parity",
+    },
+    "--iou-threshold": {"type": float, "metavar": "T", "help": "for NMS (default 0.45)"},
+    "--split": {
+        "metavar": "NAME",
+        "help": "train, val, test or all (default: the first that there is of val, test, all)",
+    },
+    "--json": {"action": "store_true", "help": "print one JSON document"},
+}
+LOADING = ("--weights", "--names", "--device", "--threads")
+THRESHOLDS = ("--score-threshold", "--iou-threshold")
+DETECTOR_OPTIONS = tuple(option[2:].replace("-", "_") for option in (*LOADING, *THRESHOLDS))

@@ -1,0 +1,55 @@
+"""`boxwright data`."""
+
+import json
+import logging
+from argparse import Namespace
+from collections import Counter
+
+from boxwright.datasets import Dataset, read_dataset
+
+MOST_NOTES = 5
+
+
+def read_and_note(path: str) -> Dataset:
+    """Read a data set for another command, which shows the first of its flaws."""
+    dataset, logger = read_dataset(path), logging.getLogger("boxwright")
+    for note in dataset.notes[:MOST_NOTES]:
+        logger.warning("%s.", note)
+    if len(dataset.notes) > MOST_NOTES:
+        logger.warning("`boxwright data` lists %d more notes on %s.", len(dataset.notes) - MOST_NOTES, path)
+    return dataset
+
+
+def run(arguments: Namespace) -> int:
+    dataset = read_dataset(arguments.data)
+    samples = dataset.samples
+    counts = Counter(label for sample in samples for label in sample.labels.tolist())
+    splits = {
+        name: {"images": len(split), "boxes": sum(len(sample.boxes) for sample in split)}
+        for name, split in dataset.splits.items()
+    }
+    record = {
+        "format": dataset.format,
+        "images": len(samples),
+        "boxes": counts.total(),
+        "ignored_boxes": sum(int(sample.ignored.sum()) for sample in samples),
+        "images_without_boxes": sum(not len(sample.boxes) for sample in samples),
+        "classes": dataset.classes,
+        "boxes_by_class": [counts[label] for label in range(len(dataset.classes))],
+        "splits": splits,
+        "notes": dataset.notes,
+    }
+    if arguments.json:
+        print(json.dumps(record))
+        return 0
+    print(
+        f"{dataset.format}: {len(samples)} images ({record['images_without_boxes']} without boxes), "
+        f"{counts.total()} boxes ({record['ignored_boxes']} crowd or difficult), {len(dataset.classes)} classes"
+    )
+    for name, split in splits.items():
+        print(f"split {name}: {split['images']} images, {split['boxes']} boxes")
+    for label, name in enumerate(dataset.classes):
+        print(f"class {label} {name}: {counts[label]} boxes")
+    for note in dataset.notes:
+        print(note)
+    return 0

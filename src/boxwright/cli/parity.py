@@ -1,0 +1,14 @@
+"""`boxwright parity`."""
+
+import json
+from argparse import Namespace
+
+from boxwright.cli.arguments import given
+from boxwright.export import check_parity
+
+
+def run(arguments: Namespace) -> int:
+    options = given(arguments, "split", "score_threshold", "iou_threshold", "weights", "device")
+    report = check_parity(arguments.reference, arguments.model, arguments.data, **options)
+    print(json.dumps(report.to_record()) if arguments.json else report)
+    return int(not report)
