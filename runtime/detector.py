@@ -60,7 +60,7 @@ class Detector:
     def __call__(self, images: ImageSource | Sequence[ImageSource]) -> Detections | list[Detections]:
         """Detect in a path, PIL image or RGB uint8 array. A list of them, of any length and sizes, gives a list."""
         if not isinstance(images, list | tuple):
-            return self([images])[0]  # type: ignore[list-item]
+            return self([images])[0]
         thresholds = self.card.operator.thresholds(self.score_threshold, self.iou_threshold)
         found: list[Detections] = []
         for start in range(0, len(images), self._runner.max_batch):

@@ -1,0 +1,96 @@
+# Each target sets up .venv first. README.md lists the variables.
+
+PYTHON ?= python3
+# `gpu` brings full TensorRT, which needs a GPU even to build. TensorRT-RTX does not.
+EXTRAS ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),gpu,rtx),train,dev
+
+RUN ?= runs/model
+DATA ?= $(SHAPES)
+SHAPES := runs/shapes
+CHECKPOINT := $(RUN)/best.safetensors
+ONNX ?= $(RUN)/model.onnx
+ENGINE ?= $(RUN)/model.engine
+
+BIN := .venv/bin
+READY := .venv/ready-$(EXTRAS)
+BOXWRIGHT := $(BIN)/python -m boxwright
+PEER := .venv/opencv4
+
+# A value as one shell word, whatever it holds, and an option that is passed only when its variable is set.
+quote = '$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(1)))'
+option = $(if $(2),$(1) $(call quote,$(2)))
+# MODEL may be of any kind, so each target takes it only where it fits.
+model_if = $(if $(filter $(1),$(suffix $(lastword $(MODEL)))),$(MODEL))
+SOURCE = $(or $(MODEL),$(CHECKPOINT))
+OWN_ONNX = $(call model_if,.onnx)
+NEEDS_DATA = $(if $(filter $(SHAPES),$(DATA)),$(SHAPES)/test.json)
+# With nothing to work on yet, a target first makes the steps before it.
+first = test -e $(call quote,$(1)) || $(MAKE) --no-print-directory $(2) ARGS=
+
+.PHONY: setup demo train export engine parity test test-gpu bench
+.NOTPARALLEL:
+
+setup: $(READY)
+
+$(READY): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -e '.[$(EXTRAS)]'
+	touch $@
+
+$(SHAPES)/test.json: | $(READY)
+	$(BIN)/python -m boxwright.datasets.shapes $(SHAPES)
+
+demo: $(READY) $(SHAPES)/test.json
+	$(BOXWRIGHT) train $(SHAPES) -o runs/demo --size 160 --epochs 12 --overwrite
+	$(BOXWRIGHT) export runs/demo/best.safetensors -o runs/demo/model.onnx
+	$(BOXWRIGHT) engine runs/demo/model.onnx -o runs/demo/model.engine --data $(SHAPES)
+	$(BOXWRIGHT) parity runs/demo/best.safetensors runs/demo/model.onnx $(SHAPES) --split test
+	$(BOXWRIGHT) detect runs/demo/model.onnx $(SHAPES)/test -o runs/demo/pictures --json > runs/demo/detections.json
+	$(BOXWRIGHT) eval runs/demo/model.onnx $(SHAPES) --split test
+	@echo 'The pictures are in runs/demo/pictures.'
+
+train: $(READY) $(NEEDS_DATA)
+	$(BOXWRIGHT) train $(call quote,$(DATA)) -o $(call quote,$(RUN)) \
+		$(call option,--model,$(MODEL)) $(call option,--weights,$(WEIGHTS)) \
+		$(call option,--size,$(or $(SIZE),$(if $(NEEDS_DATA),160))) $(call option,--minutes,$(MINUTES)) \
+		$(call option,--epochs,$(or $(EPOCHS),$(if $(MINUTES),,$(if $(NEEDS_DATA),12)))) $(ARGS)
+
+export: $(READY)
+	@$(if $(MODEL),,$(call first,$(CHECKPOINT),train))
+	$(BOXWRIGHT) export $(call quote,$(SOURCE)) -o $(call quote,$(ONNX)) \
+		$(call option,--weights,$(if $(call model_if,.cfg),$(WEIGHTS))) $(call option,--names,$(NAMES)) \
+		$(call option,--size,$(SIZE)) $(ARGS)
+
+# A MODEL that is not yet ONNX is exported afresh, so that an older file in RUN never stands in for it.
+fresh_onnx = $(if $(OWN_ONNX),,$(if $(MODEL),$(MAKE) --no-print-directory export ARGS=,$(call first,$(ONNX),export)))
+
+engine: $(READY)
+	@$(fresh_onnx)
+	$(BOXWRIGHT) engine $(call quote,$(or $(OWN_ONNX),$(ONNX))) -o $(call quote,$(ENGINE)) \
+		$(call option,--mode,$(MODE)) $(if $(NEEDS_DATA),,$(call option,--data,$(DATA))) $(ARGS)
+
+# MODEL is the model under test if it is exported, and otherwise the reference.
+TESTED = $(call model_if,.onnx .engine .plan .trt)
+parity: $(READY) $(NEEDS_DATA)
+	@$(if $(TESTED),,$(call first,$(ONNX),export))
+	$(BOXWRIGHT) parity $(call quote,$(or $(REFERENCE),$(if $(TESTED),$(CHECKPOINT),$(SOURCE)))) \
+		$(call quote,$(or $(TESTED),$(ONNX))) $(call quote,$(DATA)) \
+		$(call option,--weights,$(WEIGHTS)) $(call option,--split,$(SPLIT)) $(ARGS)
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest $(ARGS)
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu $(ARGS)
+
+# OpenCV 5 has no Darknet importer, so that peer gets an environment of its own.
+$(PEER)/ready: | $(READY)
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/pip install 'opencv-python-headless<5'
+	touch $@
+
+bench: $(READY) $(PEER)/ready
+	$(BIN)/python -m benchmarks --opencv-python $(PEER)/bin/python $(call option,--cfg,$(MODEL)) $(ARGS)

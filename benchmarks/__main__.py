@@ -1,0 +1,27 @@
+"""Prints each suite's table."""
+
+import argparse
+import platform
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks import detector, operator_cpu, operator_gpu, training
+from benchmarks.subjects import SHARED, Subject
+from boxwright.plugins.cpu.operator import CORES
+
+SUITES = {"cpu": operator_cpu, "gpu": operator_gpu, "detector": detector, "training": training}
+
+parser = argparse.ArgumentParser("python -m benchmarks")
+parser.add_argument("--suites", nargs="+", choices=SUITES, default=["cpu", "gpu", "detector"])
+parser.add_argument("--cfg", type=Path, help="a Darknet cfg with its weights beside it, for real heads and Detector")
+parser.add_argument("--images", type=Path, default=SHARED / "coco/val2017", help="a folder of photographs")
+parser.add_argument("--opencv-python", help="a Python that has OpenCV 4")
+arguments = parser.parse_args()
+
+print(f"{platform.machine()}, {CORES} cores, Python {platform.python_version()}, torch {torch.__version__}")
+with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+    subject = Subject(Path(scratch), arguments.cfg, arguments.images, arguments.opencv_python)
+    for name in arguments.suites:
+        SUITES[name].run(subject)

@@ -1,0 +1,58 @@
+"""The Darknet model and the images that the benchmarks run on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from boxwright.datasets.shapes import draw_shapes
+from boxwright.runtime.images import Pixels, find_images, to_pixels
+from boxwright.training.darknet.builtin import CFGS
+from boxwright.training.darknet.network import Darknet
+from boxwright.training.darknet.weights import stored_tensors
+
+ROOT = Path(__file__).parent.parent
+SHARED = (ROOT / "shared" if (ROOT / "shared").is_dir() else ROOT.parent / "shared") / "data"
+
+
+@dataclass
+class Subject:
+    scratch: Path
+    chosen_cfg: Path | None
+    folder: Path
+    opencv_python: str | None
+
+    @cached_property
+    def trained_cfg(self) -> Path | None:
+        default = SHARED / "darknet/yolo-fastest-1.1.cfg"
+        return self.chosen_cfg or (default if default.exists() else None)
+
+    @cached_property
+    def cfg(self) -> Path:
+        """The trained model, or else yolov3-tiny with random weights."""
+        if self.trained_cfg:
+            return self.trained_cfg
+        path = self.scratch / "yolov3-tiny-random.cfg"
+        path.write_text(CFGS["yolov3-tiny"]().replace("letter_box=1", ""))
+        write_random_weights(Darknet(path.read_text()), path.with_suffix(".weights"), head_bias=-2)
+        return path
+
+    @cached_property
+    def images(self) -> list[Pixels]:
+        if self.folder.is_dir():
+            return [to_pixels(path) for path in find_images(self.folder)[:64]]
+        return [draw_shapes(np.random.default_rng(seed))[0] for seed in range(64)]
+
+
+def write_random_weights(
+    network: Darknet, path: Path, header: tuple[int, ...] = (0, 2, 5, 0, 0), head_bias: float = 0
+) -> None:
+    """Seeded weights that keep activations near unit size."""
+    random, values = np.random.default_rng(0), []
+    for *vectors, weight in stored_tensors(network):
+        for index, vector in enumerate(vectors):  # bias, or bias, scale, mean and variance
+            centre = head_bias if len(vectors) == 1 else 0
+            values.append(random.uniform(0.5, 1, len(vector)) if index % 2 else random.normal(centre, 0.1, len(vector)))
+        values.append(random.normal(0, 0.8 * weight[0].numel() ** -0.5, weight.numel()))
+    path.write_bytes(np.array(header, "<i4").tobytes() + np.concatenate(values).astype("<f4").tobytes())

@@ -1,0 +1,87 @@
+"""The launch plan and its PTX. None of this needs a GPU."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from boxwright.plugins import Level, OperatorSpec
+from boxwright.plugins.cuda import operator
+from boxwright.plugins.cuda.compiler import compile_plan
+from boxwright.plugins.cuda.plan import Plan, Tiling, kernel_arguments
+from boxwright.plugins.cuda.program import TRITON_ARGUMENTS, Program
+from boxwright.runtime.backends import LoadOptions, open_backend
+from boxwright.runtime.images import to_pixels
+from boxwright.runtime.preprocess import preprocess
+from tests.plugins.cases import CUDA, Case, assert_exact, make_case, random_case
+from tests.support import shared
+
+RETINANET = OperatorSpec(
+    tuple(Level(side, side, 9, 640 / side) for side in (80, 40, 20, 10, 5)),
+    *(80, "deltas", "sigmoid", False, "letterbox", (640, 640)),
+    nms_eta=0.9,
+)
+YOLO = OperatorSpec(
+    (Level(10, 10, 3, 32.0), Level(20, 20, 3, 16.0)), 80, "yolo", "objectness", True, "stretch", (320, 320)
+)
+SMALL_BLOCKS = Tiling(scan_tile=256, select_block=64, nms_block=16, merge_block=8, buckets=2)
+on_either = pytest.mark.parametrize("backend", [CUDA])
+
+
+@on_either
+@pytest.mark.parametrize("scoring", ["sigmoid", "objectness", "softmax"])
+@pytest.mark.parametrize(("fill", "eta", "top_k"), [("normal", 0.9, 30), ("ties", 1.0, 70), ("equal", 0.7, 25)])
+def test_inputs_of_many_blocks(fill, eta, top_k, scoring, backend):
+    """Small blocks take every loop round more than once, and the dense level's short cut."""
+    levels = (Level(12, 11, 3, 6.0), Level(1, 1, 150))
+    spec = replace(YOLO, levels=levels, classes=5, scoring=scoring, nms_top_k=top_k, keep_top_k=20, nms_eta=eta)
+    case = make_case(spec, fill=fill, dtype=np.float16, score=0.001, iou=0.7)
+    assert_exact(case, operator.run(*case, tiling=SMALL_BLOCKS))
+
+
+@on_either
+def test_a_whole_dense_retinanet_image(backend):
+    case = make_case(RETINANET, dtype=np.float16, iou=0.6)
+    assert_exact(case, operator.run(*case))
+
+
+@on_either
+@pytest.mark.parametrize("model", ["exported", "fastest"])
+def test_real_heads(model, request, pictures, backend):
+    paths = pictures if model == "exported" else sorted(shared("data/coco/val2017").iterdir())
+    runner = open_backend(request.getfixturevalue(model), LoadOptions())
+    card = runner.card
+    images, sizes = preprocess(card, [to_pixels(path) for path in paths[:2]])
+    thresholds = card.operator.thresholds(0.001, 0.45)
+    case = Case(card.operator, runner.stages(images, sizes, thresholds).heads, card.anchor_table, sizes, thresholds)
+    outputs = operator.run(*case)
+    assert outputs.counts.all()
+    assert_exact(case, outputs)
+
+
+@pytest.mark.parametrize(("sm", "version"), [(75, 8.0), (87, 8.0), (89, 8.0), (90, 8.0), (110, 9.0), (120, 8.7)])
+def test_compiles_to_exact_ptx(sm, version):
+    plan = Plan(RETINANET, True, True) if sm in (75, 89, 110) else Plan(YOLO)
+    program = compile_plan(plan, sm)
+    assert Program.from_json(program.to_json()) == program
+    inputs = [0] * (len(plan.spec.head_shapes) + 3)
+    parameters = sum(map(len, kernel_arguments(plan.spec, inputs, [0] * 4, 0))) + len(TRITON_ARGUMENTS)
+    for kernel in program.kernels:
+        assert f".version {version}\n" in kernel.ptx and f".target sm_{sm}" in kernel.ptx
+        assert f".reqntid {kernel.threads}" in kernel.ptx and kernel.shared_bytes <= 48 * 1024
+        assert re.findall(rf"\.param \.(\w+) .*{kernel.name}_param_", kernel.ptx) == ["u64"] * parameters
+        assert not re.search(r"\b(fma|mad)\.\S*f32|\b(div|rcp)\.(full|approx)|\.ftz|\batom\.\S*global", kernel.ptx)
+        # Without a rounding mode, the assembler would be free to fuse these.
+        assert not re.search(r"\b(add|sub|mul)\.f32", kernel.ptx)
+    assert "div.rn.f32" in program.kernels[2].ptx
+
+
+@pytest.mark.parametrize("seed", [3, 7, 9, 14])
+def test_other_settings_compile(seed):
+    assert len(compile_plan(Plan(random_case(seed).spec, True, False), 87).kernels) == 4
+
+
+def test_resources_for_retinanet():
+    plan = Plan(RETINANET, True, True)
+    assert len(plan.launches) == 4 and plan.constants.workspace <= 8_000_000

@@ -1,0 +1,47 @@
+"""What several folders of tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED = next((path for path in (ROOT / "shared", ROOT.parent / "shared") if path.is_dir()), ROOT.parent / "shared")
+ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), *sys.path])}
+
+
+def shared(path):
+    if not (SHARED / path).exists():
+        pytest.skip("needs ../shared, which holds other people's data and is not part of the project")
+    return SHARED / path
+
+
+def golden_cases(kind):
+    paths = {
+        path.stem: path for root in (ROOT / "tests", SHARED) for path in (root / "golden" / kind).glob("[0-9]*.npz")
+    }
+    return [pytest.param(paths[name], id=name) for name in sorted(paths)]
+
+
+def python(*arguments, **options):
+    """Run Python in a fresh process."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, **{"env": ENVIRONMENT, **options}, capture_output=True, text=True, timeout=500)
+
+
+def assert_same_boxes(found, expected, pixels=0.01, score=1e-4):
+    assert found.labels.tolist() == expected.labels.tolist()
+    np.testing.assert_allclose(found.boxes, expected.boxes, rtol=0, atol=pixels)
+    np.testing.assert_allclose(found.scores, expected.scores, rtol=0, atol=score)
+
+
+def assert_one_sentence(result, *words):
+    """A command failed, and its last line says why in one sentence that has all of `words`."""
+    status, output, errors = result
+    message = errors.strip().splitlines()[-1]
+    assert (status, output) == (2, "")
+    assert message.startswith("boxwright: ") and message.endswith(".") and ". " not in message
+    assert all(str(word) in message for word in words), message

@@ -1,0 +1,95 @@
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+from boxwright import Detector
+from boxwright.runtime.images import to_pixels
+from tests.support import assert_one_sentence, python
+
+
+def test_detect_gives_json_and_pictures(exported, pictures, tmp_path, cli):
+    for folder, picture in zip("ab", pictures, strict=False):
+        (tmp_path / "in" / folder).mkdir(parents=True)
+        shutil.copy(picture, tmp_path / "in" / folder / "same.jpg")
+    status, output, errors = cli("detect", exported, tmp_path / "in", "-o", tmp_path / "out", "--json")
+    assert status == 0 and "CPU provider" in errors
+    detector = Detector(exported)
+    for folder, picture, result in zip("ab", pictures, json.loads(output)["images"], strict=False):
+        assert result["detections"] == detector(picture).to_records(detector.classes) != []
+        assert np.abs(to_pixels(tmp_path / "out" / folder / "same.jpg") - to_pixels(picture).astype(int)).max() > 100
+
+
+def test_pictures_never_replace_their_sources(exported, pictures, cli):
+    assert_one_sentence(cli("detect", exported, pictures[0], "-o", pictures[0].parent), "replace the images")
+
+
+def test_one_unreadable_image_among_many(exported, pictures, tmp_path, cli):
+    (tmp_path / "bad.jpg").write_text("no")
+    status, output, errors = cli("detect", exported, tmp_path / "bad.jpg", pictures[0], "--json")
+    result = json.loads(output)
+    assert (status, len(result["images"]), len(result["errors"])) == (2, 1, 1) and "bad.jpg is not an image" in errors
+
+
+@pytest.mark.parametrize("model", ["checkpoint", "exported"])
+@pytest.mark.parametrize("keep", [None, 0, 0.001, 0.5, 0.9999])
+def test_a_missing_or_cut_off_model(model, keep, request, pictures, shapes, tmp_path, cli):
+    source = request.getfixturevalue(model)
+    broken = tmp_path / source.name
+    if keep is not None:
+        broken.write_bytes(source.read_bytes()[: int(source.stat().st_size * keep)])
+    making = (
+        ("export", broken, "-o", tmp_path / "x.onnx")
+        if model == "checkpoint"
+        else ("engine", broken, "-o", tmp_path / "x.engine")
+    )
+    for command in (
+        ("detect", broken, pictures[0]),
+        ("eval", broken, shapes),
+        ("parity", source, broken, shapes),
+        making,
+    ):
+        assert_one_sentence(cli(*command), broken, "does not exist" if keep is None else "cut off")
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.pt"])
+def test_a_pickle_is_never_opened(name, pictures, tmp_path, cli):
+    (tmp_path / name).write_bytes(pickle.dumps(Trap(tmp_path / "sprung")))
+    assert_one_sentence(cli("detect", tmp_path / name, pictures[0]), name)
+    assert_one_sentence(cli("export", tmp_path / name, "-o", tmp_path / "m.onnx"), name)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    from boxwright import files
+    from boxwright.errors import InputError
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m.onnx").write_text("old")
+    monkeypatch.setattr(files.os, "fsync", full)
+    with pytest.raises(InputError, match=r"m\.onnx cannot be written: No space left on device"):
+        files.write_atomically({tmp_path / "m.onnx": b"new"})
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_missing_extra_is_named(checkpoint, shapes, tmp_path):
+    script = "import sys; sys.modules['torch'] = None; from boxwright.cli import main; sys.exit(main())"
+    for command in (
+        ("train", shapes, "-o", tmp_path),
+        ("export", checkpoint, "-o", "m.onnx"),
+        ("eval", checkpoint, shapes),
+    ):
+        result = python("-c", script, *command)
+        assert_one_sentence((result.returncode, result.stdout, result.stderr), "torch", "'.[train]'")
