@@ -24,7 +24,7 @@ def _measure(workload: Workload, batch: int) -> None:
     torch.set_num_threads(threads)
     spec, peer, inputs = workload.spec, Peer(workload, "cpu"), list(workload.batches(batch))
     tensors = [[torch.from_numpy(head) for head in heads] for heads in inputs]
-    arranged = [[rows.contiguous() for rows in peer.arrange(heads)] for heads in tensors]
+    arranged = [peer.prepare(heads) for heads in tensors]
     others = (workload.anchors, workload.sizes(batch), workload.thresholds)
     ours = detection_output(spec, inputs[0], *others)
     np.testing.assert_allclose(ours.scores[0, : ours.counts[0]], peer(arranged[0])[0], rtol=1e-5)

@@ -30,7 +30,7 @@ def run(subject: Subject) -> None:
 def _measure(workload: Workload, batch: int) -> None:
     spec, peer, plan = workload.spec, Peer(workload, "cuda"), Plan(workload.spec, True, True)
     inputs = [[torch.from_numpy(head).cuda().half() for head in heads] for heads in workload.batches(batch, 2)]
-    arranged = [peer.arrange(heads) for heads in inputs]
+    arranged = [peer.prepare(heads) for heads in inputs]
     others = [torch.tensor(array).cuda() for array in (workload.anchors, workload.sizes(batch), workload.thresholds)]
     calls = [partial(detection_output, spec, heads, *others) for heads in inputs]
     scores = [torch.cat([head.flatten() for head in spec.split_heads(heads)[1]]) for heads in inputs]

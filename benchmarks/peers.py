@@ -28,12 +28,13 @@ class Peer:
             box_coder=BoxCoder((1.0, 1.0, 1.0, 1.0)),
         )
 
-    def arrange(self, heads: Sequence[Tensor]) -> list[Tensor]:
-        """The heads as `[N, sites, channels]`. Only the peer needs this, and it is not timed."""
-        counts = [self._spec.score_channels] if self._spec.packed else [4, self._spec.classes]
-        return [
-            head.permute(0, 2, 3, 1).reshape(len(head), -1, counts[i % len(counts)]) for i, head in enumerate(heads)
-        ]
+    def prepare(self, heads: Sequence[Tensor]) -> Sequence[Tensor]:
+        """What is not timed: torchvision's RetinaNet turns its heads into rows before its post-processing starts."""
+        return (
+            heads
+            if self._spec.packed
+            else [_rows(head, (4, self._spec.classes)[i % 2]) for i, head in enumerate(heads)]
+        )
 
     def __call__(self, rows: Sequence[Tensor]) -> list[Tensor]:
         """Each image's scores."""
@@ -45,7 +46,8 @@ class Peer:
             )
             return [image["scores"] for image in found]
         levels = []
-        for raw, level, corners, sizes in zip(rows, self._spec.levels, self._corners, self._sizes, strict=True):
+        for head, level, corners, sizes in zip(rows, self._spec.levels, self._corners, self._sizes, strict=True):
+            raw = _rows(head, self._spec.score_channels)
             chances = raw.sigmoid()
             centre = (chances[..., :2] * level.scale_xy - (level.scale_xy - 1) / 2) * level.stride + corners
             half = raw[..., 2:4].float().exp() * sizes / 2
@@ -63,3 +65,7 @@ class Peer:
             selected.append((boxes[sites[order]], best.float(), labels[order]))
         boxes, scores, labels = (torch.cat(column) for column in zip(*selected, strict=True))
         return scores[batched_nms(boxes, scores, labels, IOU)[: self._spec.keep_top_k]]
+
+
+def _rows(head: Tensor, channels: int) -> Tensor:
+    return head.permute(0, 2, 3, 1).reshape(len(head), -1, channels).contiguous()

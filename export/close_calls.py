@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from boxwright.plugins import OperatorSpec
 from boxwright.plugins.cpu import operator
-from boxwright.plugins.cpu.kernel import overlap
+from boxwright.plugins.cpu.geometry import overlap
 from boxwright.runtime.detections import Detections, unpad
 
 

@@ -38,16 +38,12 @@ def detection_output(
         thresholds: from `spec.thresholds`.
         backend: `reference`, `cpu`, `cuda` or `onnx`. By default `cuda` for CUDA tensors, else `cpu`.
     """
-    for name, arrays in (
-        ("heads", heads),
-        ("anchors", [anchors]),
-        ("image_sizes", [image_sizes]),
-        ("thresholds", [thresholds]),
-    ):
-        for array in arrays:
-            check_array(name, array)
+    for head in heads:
+        check_array("heads", head)
+    for name, array in (("anchors", anchors), ("image_sizes", image_sizes), ("thresholds", thresholds)):
+        check_array(name, array)
     spec.check_shapes(heads, anchors, image_sizes, thresholds)
-    boxes, scores = ({dtype_name(head) for head in group} for group in spec.split_heads(heads))
+    boxes, scores = map(set, spec.split_heads([dtype_name(head) for head in heads]))
     if backend is None:
         backend = "cuda" if on_gpu(heads[0]) and "float64" not in boxes | scores else "cpu"
     if backend not in BACKENDS:
@@ -60,7 +56,9 @@ def detection_output(
         with needs_extra(extra, f"The operator's {backend} back end"):
             _loaded[backend] = import_module(f"boxwright.plugins.{module}")
     outputs = _loaded[backend].run(spec, heads, anchors, image_sizes, thresholds)
-    return Outputs(*(like(output, heads[0]) for output in outputs))
+    return (
+        outputs if type(outputs[0]) is type(heads[0]) is np.ndarray else Outputs(*(like(o, heads[0]) for o in outputs))
+    )
 
 
 def check_array(name: str, array: Any) -> None:

@@ -80,6 +80,11 @@ def _select(
     values = rows.part(2, first, spec.score_channels)
     if spec.scoring == "objectness":
         values = _sigmoid(rows.part(2, first - 1, first)) * _sigmoid(values)
+    elif spec.scoring == "product":
+        objectness, chances = (
+            g.op("Clip", _without_nan(v, 0.0), 0.0, 1.0) for v in (rows.part(2, first - 1, first), values)
+        )
+        values = objectness * chances
     elif spec.scoring == "softmax":
         logits = rows.part(2, first - 1, spec.score_channels)
         powers = (logits - logits.reduce("ReduceMax", 2)).apply("Exp")
@@ -111,9 +116,9 @@ def _decode(spec: OperatorSpec, index: int, raw: Value, sites: Value, anchors: V
         anchor_size = anchor.part(2, 2, 4) - corner + extra
         if spec.coding != "deltas":
             reach = np.float32(level.scale_xy)
-            centre = (_sigmoid(centre) * reach - float(reach - 1) / 2 + cell) * float(level.stride)
+            centre = (_sigmoid(centre) * reach - float(reach - 1) / 2 + cell) * np.array(level.strides, np.float32)
         else:
-            centre = centre * anchor_size + (corner + cell * float(level.stride) + anchor_size * 0.5)
+            centre = centre * anchor_size + (corner + cell * np.array(level.strides, np.float32) + anchor_size * 0.5)
         if spec.coding == "yolo_squared":
             root = _sigmoid(size) * 2.0
             size = root * root * anchor_size

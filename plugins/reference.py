@@ -81,6 +81,8 @@ def _values(spec: OperatorSpec, rows: Tensor) -> Tensor:
     first = spec.first_class
     if spec.scoring == "objectness":
         return _sigmoid(rows[:, first - 1, None]) * _sigmoid(rows[:, first:])
+    if spec.scoring == "product":
+        return rows[:, first - 1, None].clamp(0, 1) * rows[:, first:].clamp(0, 1)
     if spec.scoring == "softmax":
         logits = rows[:, first - 1 :]
         powers = torch.exp(logits - logits.amax(1, keepdim=True))
@@ -103,9 +105,9 @@ def _decode(spec: OperatorSpec, level: Level, raw: Tensor, sites: Tensor, anchor
         anchor_size = anchor[:, 2:] - anchor[:, :2] + extra
         if spec.coding != "deltas":
             reach = raw.new_tensor(level.scale_xy)
-            centre = (_sigmoid(centre) * reach - (reach - 1) / 2 + cell) * level.stride
+            centre = (_sigmoid(centre) * reach - (reach - 1) / 2 + cell) * raw.new_tensor(level.strides)
         else:
-            centre = centre * anchor_size + (anchor[:, :2] + cell * level.stride + anchor_size / 2)
+            centre = centre * anchor_size + (anchor[:, :2] + cell * raw.new_tensor(level.strides) + anchor_size / 2)
         if spec.coding == "yolo_squared":
             size = (2 * _sigmoid(size)).square() * anchor_size
         else:

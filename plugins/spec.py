@@ -25,7 +25,7 @@ DOMAIN = "boxwright"
 OP_TYPE = "MultiLevelDetectionOutput"
 
 Coding = Literal["deltas", "yolo", "yolo_squared", "decoded"]
-Scoring = Literal["plain", "sigmoid", "objectness", "softmax"]
+Scoring = Literal["plain", "sigmoid", "objectness", "product", "softmax"]
 Frame = Literal["stretch", "letterbox", "im_info"]
 Clip = Literal["before_nms", "after_nms", "never"]
 
@@ -63,12 +63,18 @@ class Level:
     anchors: int
     stride: float = 0.0
     scale_xy: float = 1.0  # YOLO only: how far past its cell a centre may reach
+    stride_y: float | None = None  # where it differs from the stride along x
 
     def __post_init__(self) -> None:
         for name in ("height", "width", "anchors"):
             expect(_whole(getattr(self, name), 1), f"level {name}", "a whole number from 1", getattr(self, name))
-        expect(0 <= self.stride < math.inf, "level stride", "a number from 0", self.stride)
+        expect(all(0 <= stride < math.inf for stride in self.strides), "level stride", "a number from 0", self.strides)
         expect(0 < self.scale_xy < math.inf, "level scale_xy", "a number above 0", self.scale_xy)
+
+    @property
+    def strides(self) -> tuple[float, float]:
+        """Along x and along y."""
+        return self.stride, self.stride if self.stride_y is None else self.stride_y
 
     @property
     def cells(self) -> int:
@@ -111,13 +117,24 @@ class OperatorSpec:
         for name in ("nms_top_k", "keep_top_k"):
             expect(_whole(getattr(self, name), -1), name, "a whole number from 0, or -1 for all", getattr(self, name))
         expect(_fraction(self.nms_eta) and self.nms_eta > 0, "nms_eta", "a number above 0, up to 1", self.nms_eta)
+        limit = self.max_log_size
+        expect(limit is None or math.isfinite(limit), "max_log_size", "a finite number or None", limit)
+        for name in ("packed", "inclusive_pixels", "exempt_last_level"):
+            expect(getattr(self, name) in (False, True), name, "True or False", getattr(self, name))
         values = self.sites * self.score_channels
         expect(values <= MAX_VALUES, "scores", f"at most {MAX_VALUES} values an image", values)
+
+    def __hash__(self) -> int:
+        return self._hash  # Back ends look their tables up by spec on every call.
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.levels, self.classes, self.nms_top_k, self.keep_top_k))
 
     @property
     def first_class(self) -> int:
         """The channel of class 0. Objectness or background, where there is one, is the channel before it."""
-        return 4 * self.packed + self.spare_channels + (self.scoring in ("objectness", "softmax"))
+        return 4 * self.packed + self.spare_channels + (self.scoring not in ("plain", "sigmoid"))
 
     @property
     def score_channels(self) -> int:
@@ -214,17 +231,16 @@ class OperatorSpec:
 
     def check_shapes(self, heads: Sequence[Any], anchors: Any, image_sizes: Any, thresholds: Any) -> None:
         """Refuse inputs that a kernel would read past the end of."""
-        expect(len(heads) == len(self.head_shapes), "heads", f"{len(self.head_shapes)} tensors", len(heads))
+        if len(heads) != len(self.head_shapes):
+            expect(False, "heads", f"{len(self.head_shapes)} tensors", len(heads))
         batch = tuple(image_sizes.shape[:1])
-        wanted = [
-            ("image_sizes", image_sizes, (*batch, self.frame_columns)),
-            ("anchors", anchors, (self.first_anchors[-1] + self.levels[-1].anchors, 4)),
-            ("thresholds", thresholds, (self.threshold_count,)),
-            *((f"heads[{index}]", heads[index], batch + shape) for index, shape in enumerate(self.head_shapes)),
-        ]
-        for name, array, shape in wanted:
-            if array.shape != shape:
-                expect(False, name, f"shape {list(shape)}", list(array.shape))
+        wanted = [(*batch, self.frame_columns), (self.first_anchors[-1] + self.levels[-1].anchors, 4)]
+        wanted += [(self.threshold_count,), *[batch + shape for shape in self.head_shapes]]
+        shapes = [array.shape for array in (image_sizes, anchors, thresholds, *heads)]
+        if shapes != wanted:
+            names = ["image_sizes", "anchors", "thresholds", *(f"heads[{index}]" for index in range(len(heads)))]
+            for name, shape, got in zip(names, wanted, shapes, strict=True):
+                expect(got == shape, name, f"shape {list(shape)}", list(got))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=lambda number: number.item())

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwright.plugins.arrays import to_numpy
-from boxwright.plugins.cpu.kernel import LEVEL, SETTINGS, detect_images
+from boxwright.plugins.cpu.kernel import address_of, detect_images
+from boxwright.plugins.cpu.records import LEVEL, SETTINGS, SOURCE_FIELD
 from boxwright.plugins.spec import FAR, Clip, Coding, Frame, OperatorSpec, Outputs, Scoring
 
 # Numba counts the cores that this process may use, and obeys NUMBA_NUM_THREADS.
@@ -41,14 +42,17 @@ def run(
         np.full((batch, spec.rows), -1, np.int32),
     )
     # Heads go by address, so that one compiled kernel serves every number of levels.
-    addresses = np.array(spec.split_heads([array.ctypes.data for array in arrays]), np.intp)
+    addresses = np.array(
+        spec.split_heads([address_of(a.view(np.int16) if a.itemsize == 2 else a) for a in arrays]), np.intp
+    )
     arguments = (
         *_tables(spec),
         addresses,
         _SAMPLES[boxes[0].itemsize],
         _SAMPLES[scores[0].itemsize],
-        *(np.require(to_numpy(array), real, "W") for array in (anchors, image_sizes)),
-        np.array(to_numpy(thresholds), np.float32),
+        to_numpy(anchors, real),
+        to_numpy(image_sizes, real).copy(),  # Numba would compile again for an array that is read-only.
+        to_numpy(thresholds, np.float32).copy(),
         *outputs,
     )
     workers = max(min(threads or CORES, batch), 1)
@@ -96,6 +100,7 @@ def _tables(spec: OperatorSpec) -> tuple[NDArray[Any], NDArray[Any]]:
         "max_log_size": math.inf if spec.max_log_size is None else spec.max_log_size,
         "eta": spec.nms_eta,
         "far": FAR,
+        SOURCE_FIELD: 0,
     }
     levels = [
         {
@@ -106,7 +111,8 @@ def _tables(spec: OperatorSpec) -> tuple[NDArray[Any], NDArray[Any]]:
             "first_anchor": spec.first_anchors[index],
             "quota": spec.quotas[index],
             "exempt": spec.is_exempt(index),
-            "stride": level.stride,
+            "stride_x": level.strides[0],
+            "stride_y": level.strides[1],
             "scale_xy": level.scale_xy,
         }
         for index, level in enumerate(spec.levels)

@@ -47,7 +47,8 @@ class Constants(NamedTuple):
     widths: tuple[int, ...]
     cells: tuple[int, ...]
     anchors: tuple[int, ...]
-    strides: tuple[float, ...]
+    x_strides: tuple[float, ...]
+    y_strides: tuple[float, ...]
     scale_xys: tuple[float, ...]
     first_sites: tuple[int, ...]
     first_anchors: tuple[int, ...]
@@ -126,7 +127,9 @@ class Plan:
             return min(tile // row, 256), row
         # Each thread makes 16-byte loads where the planes' alignment allows, and has all classes of its sites.
         # Objectness masks each site by itself, so there the loads are single.
-        per_thread = 1 if self.spec.scoring == "objectness" else math.gcd(cells, 8 if self.half_scores else 4)
+        per_thread = (
+            1 if self.spec.scoring in ("objectness", "product") else math.gcd(cells, 8 if self.half_scores else 4)
+        )
         sites = min(32 * max(per_thread, 2), tile // 2)
         return sites, min(row, tile // sites, 16)
 
@@ -141,7 +144,7 @@ class Plan:
         expand_classes = min(row, tiling.select_block // 2)
         sizes = {
             "site_keys": 8 * spec.sites,
-            "site_stats": 4 * spec.sites * {"objectness": 2, "softmax": 3}.get(spec.scoring, 1),
+            "site_stats": 4 * spec.sites * {"objectness": 2, "product": 2, "softmax": 3}.get(spec.scoring, 1),
             "site_boxes": 16 * spec.sites,
             "live_keys": 8 * spec.sites,
             "pooled_keys": 8 * sum(pooled),
@@ -180,7 +183,8 @@ class Plan:
             widths=tuple(level.width for level in levels),
             cells=tuple(level.cells for level in levels),
             anchors=tuple(level.anchors for level in levels),
-            strides=tuple(_single(level.stride) for level in levels),
+            x_strides=tuple(_single(level.strides[0]) for level in levels),
+            y_strides=tuple(_single(level.strides[1]) for level in levels),
             scale_xys=tuple(_single(level.scale_xy) for level in levels),
             first_sites=spec.first_sites,
             first_anchors=spec.first_anchors,

@@ -75,10 +75,16 @@ def sigmoid(logit: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def chance(stored: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """A factor of a product score."""
+    return sigmoid(stored) if C.scoring == "objectness" else tl.where(stored > 0, tl.minimum(stored, 1.0), 0.0)
+
+
+@triton.jit
 def candidate_value(stored: tl.tensor, factor: tl.tensor, peak: tl.tensor, C: tl.constexpr) -> tl.tensor:
     """What a candidate is ordered by. `factor` is its site's objectness, or its softmax's sum about `peak`."""
-    if C.scoring == "objectness":
-        stored = factor * sigmoid(stored)
+    if C.scoring == "objectness" or C.scoring == "product":
+        stored = factor * chance(stored, C)
     elif C.scoring == "softmax":
         stored = tl.div_rn(exp(stored - peak), factor)
     return stored

@@ -10,12 +10,12 @@ import triton.language as tl
 from boxwright.plugins.cuda.primitives import (
     INFINITY,
     candidate_value,
+    chance,
     exp,
     head_pointer,
     level_cut,
     make_key,
     scratch,
-    sigmoid,
 )
 
 
@@ -47,8 +47,8 @@ def _scan_tile(address: tl.tensor, inputs: tl.tuple, tile: tl.tensor, level: tl.
     wanted = inside
     factor = tl.zeros((length,), tl.float32)
     peak = tl.zeros((length,), tl.float32)
-    if C.scoring == "objectness":
-        factor = sigmoid(tl.load(planes - cells, mask=inside, other=0.0).to(tl.float32))
+    if C.scoring == "objectness" or C.scoring == "product":
+        factor = chance(tl.load(planes - cells, mask=inside, other=0.0).to(tl.float32), C)
         wanted = inside & (factor > cut)
 
     best = tl.full((length,), -INFINITY, tl.float32)
@@ -85,7 +85,7 @@ def _scan_tile(address: tl.tensor, inputs: tl.tuple, tile: tl.tensor, level: tl.
     tl.store(scratch(inputs, C.site_keys, tl.int64, C) + place, tl.where(live, key, 0), mask=inside)
     stats = scratch(inputs, C.site_stats, tl.float32, C) + place
     tl.store(stats, candidate_value(second, factor, peak, C), mask=live)
-    if C.scoring == "objectness" or C.scoring == "softmax":
+    if C.scoring != "plain" and C.scoring != "sigmoid":
         tl.store(stats + C.sites, factor, mask=live)
     if C.scoring == "softmax":
         tl.store(stats + 2 * C.sites, peak, mask=live)

@@ -78,7 +78,7 @@ def select_candidates(
         own_stats = stats + sites % anchors * cells + sites // anchors
         factor = tl.zeros((block,), tl.float32)
         peak = tl.zeros((block,), tl.float32)
-        if C.scoring == "objectness" or C.scoring == "softmax":
+        if C.scoring != "plain" and C.scoring != "sigmoid":
             factor = tl.load(own_stats + C.sites, mask=rows < crowded, other=1.0)
         if C.scoring == "softmax":
             peak = tl.load(own_stats + 2 * C.sites, mask=rows < crowded, other=0.0)
@@ -162,7 +162,7 @@ def _decode(
 ) -> None:
     """Write these sites' boxes, in original pixels, to the workspace."""
     cells, width = _of_level(C.cells, tl.int32, C), _of_level(C.widths, tl.int32, C)
-    stride, reach = _of_level(C.strides, tl.float32, C), _of_level(C.scale_xys, tl.float32, C)
+    reach = _of_level(C.scale_xys, tl.float32, C)
     length = _of_level(C.anchors, tl.int32, C) * cells * C.box_channels
     raw = head_pointer(_of_level(box_heads, tl.int64, C), length, C.half_boxes) + anchor * C.box_channels * cells + cell
     edges = pointer(inputs[0], tl.float32) + (_of_level(C.first_anchors, tl.int32, C) + anchor) * 4
@@ -171,6 +171,7 @@ def _decode(
         size = tl.load(raw + (axis + 2) * cells, mask=valid, other=0.0).to(tl.float32)
         if C.coding != "decoded":
             step = (cell // width if axis else cell % width).to(tl.float32)
+            stride = _of_level(C.y_strides if axis else C.x_strides, tl.float32, C)
             corner = tl.load(edges + axis, mask=valid, other=0.0)
             anchor_size = tl.load(edges + axis + 2, mask=valid, other=0.0) - corner + C.extra
             if C.coding != "deltas":

@@ -71,7 +71,9 @@ def random_case(seed):
     levels = tuple(
         Level(1, 1, int(random.integers(1, side * side)))
         if random.random() < 0.2
-        else Level(*random.integers(1, side, 2).tolist(), pick(1, 2, 3), pick(4.0, 8.0), pick(1.0, 1.05, 2.0))
+        else Level(
+            *random.integers(1, side, 2).tolist(), pick(1, 2, 3), pick(4.0, 8.0), pick(1.0, 1.05, 2.0), pick(None, 6.0)
+        )
         for _ in range(seed % 6 + 1)
     )
     spec = OperatorSpec(

@@ -1,0 +1,34 @@
+"""What the parts of the Numba kernel share: its parameters as records, and how it is compiled."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from numba import njit
+
+# Numba's cache notices changes only to the file of the function that it compiled. Naming a field after all of the
+# kernel's source makes any other change a new argument type, and so a new compilation.
+_SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()
+SOURCE_FIELD = f"source_{_SOURCE[:16]}"
+
+SETTINGS = np.dtype(
+    [(name, "i8") for name in ("classes", "first_class", "score_channels", "box_channels", "sites", "most_kept")]
+    + [(name, "i8") for name in ("coding", "scoring", "frame", "clip", "input_height", "input_width", "cut_index")]
+    + [(name, "f8") for name in ("exempt_cut", "extra", "max_log_size", "far")]
+    + [("eta", "f4"), (SOURCE_FIELD, "i4")],
+    align=True,
+)
+LEVEL = np.dtype(
+    [(name, "i8") for name in ("width", "cells", "anchors", "first_site", "first_anchor", "quota", "exempt")]
+    + [(name, "f8") for name in ("stride_x", "stride_y", "scale_xy")]
+)
+# The positions of the names in spec.py's Coding, Scoring, Frame and Clip.
+DELTAS, YOLO, YOLO_SQUARED, DECODED = range(4)
+PLAIN, SIGMOID, OBJECTNESS, PRODUCT, SOFTMAX = range(5)
+STRETCH, LETTERBOX, IM_INFO = range(3)
+BEFORE_NMS, AFTER_NMS, NEVER = range(3)
+
+# No fast-math: geometry must round as the reference's does. Division by zero gives NaN or infinity.
+kernel = njit(nogil=True, cache=True, error_model="numpy")
+helper = njit(error_model="numpy", forceinline=True)
+routine = njit(error_model="numpy")

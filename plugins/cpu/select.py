@@ -1,0 +1,191 @@
+"""Selecting a level's best candidates in one read.
+
+Values are compared with a bar that starts at the threshold, and those above it become keys. When the buffer of keys
+fills, only the best `nms_top_k` stay and the bar rises to the worst of them, which drops nothing that could still win.
+Objectness bounds a site's scores, so each site gets a bar of its own, and most class planes are never read.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from boxwright.plugins.cpu.geometry import sigmoid
+from boxwright.plugins.cpu.keys import divide, keep_best, make_key
+from boxwright.plugins.cpu.lanes import (
+    GROUP,
+    LANES,
+    compare_group,
+    in_lane_order,
+    next_above,
+    prefetch,
+    to_lane_order,
+    widen,
+)
+from boxwright.plugins.cpu.records import (
+    OBJECTNESS,
+    PRODUCT,
+    SOFTMAX,
+    helper,
+    routine,
+)
+
+AHEAD = 64  # Groups by which prefetching leads. The hardware cannot foresee which groups are read.
+
+
+@routine
+def select_stored(settings: Any, level: Any, values: Any, bar: float, keys: Any) -> int:
+    """Put keys for plain or sigmoid scores above `bar` in `keys`, the best `quota` among them. Returns how many."""
+    per_anchor = settings.score_channels * level.cells
+    runs = level.anchors if settings.first_class else 1  # Without box channels between, the scores are one run.
+    length = len(values) // runs
+    lane_bar, count = to_lane_order(values, bar), 0
+    for run in range(runs):
+        start, stop = run * length + settings.first_class * level.cells, (run + 1) * length
+        while start < stop:
+            start, mask = next_above(values, start, stop, lane_bar)
+            while mask:
+                offset = start + trailing_zeros(mask)
+                mask &= mask - 1
+                value = widen(values[offset])
+                if value > bar:
+                    anchor, within = divide(offset, per_anchor)
+                    channel, cell = divide(within, level.cells)
+                    site = cell * level.anchors + anchor
+                    keys[count] = make_key(value, site * settings.classes + channel - settings.first_class)
+                    count += 1
+            start += LANES
+            if count + LANES > len(keys):
+                bar = max(bar, keep_best(keys, count, level.quota))
+                lane_bar, count = to_lane_order(values, bar), level.quota
+    return count
+
+
+@routine
+def select_products(settings: Any, level: Any, values: Any, bar: float, keys: Any) -> int:
+    """As `select_stored`, for scores that depend on their site. Class planes are read only where a site can pass."""
+    cells, scoring, count = level.cells, settings.scoring, 0
+    # Per cell of one anchor's planes: its objectness or its softmax's sum about its peak, and its classes' bar.
+    factors = np.zeros(cells, np.asarray(widen(values[0])).dtype)
+    peaks, bars = np.zeros_like(factors), np.empty(cells, values.dtype)
+    groups, hits = np.empty(cells // GROUP + 1, np.int64), np.empty(cells // GROUP + settings.classes + 1, np.int64)
+    for anchor in range(level.anchors):
+        plane = (anchor * settings.score_channels + settings.first_class) * cells
+        live = _open_sites(settings, values, plane, bar, factors, peaks, bars, groups)
+        label, ahead = 0 if live else settings.classes, (AHEAD // max(live, 1) + 1) * cells
+        while label < settings.classes:
+            found = 0
+            while label < settings.classes and found + live <= len(hits):
+                found = _note_hits(values, plane, label * cells, ahead, bars, groups[:live], hits, found)
+                label += 1
+            for hit in range(found):
+                mask = hits[hit] & 0xFFFF
+                own, first = divide(hits[hit] >> 16, cells)
+                while mask:
+                    cell = first + trailing_zeros(mask)
+                    mask &= mask - 1
+                    stored = widen(values[plane + own * cells + cell])
+                    if scoring == SOFTMAX:
+                        score = math.exp(stored - peaks[cell]) / factors[cell]
+                    else:
+                        score = factors[cell] * _chance(scoring, stored)
+                    if score > bar:
+                        keys[count] = make_key(score, (cell * level.anchors + anchor) * settings.classes + own)
+                        count += 1
+                    else:  # The bar has risen since this site's was set.
+                        bars[cell] = to_lane_order(values, _needed(scoring, factors[cell], peaks[cell], bar))
+                if count + LANES > len(keys):
+                    bar, count = max(bar, keep_best(keys, count, level.quota)), level.quota
+    return count
+
+
+@helper
+def _note_hits(values: Any, plane: int, offset: int, ahead: int, bars: Any, groups: Any, hits: Any, found: int) -> int:
+    """Append to `hits[:found]` each group of one class plane that has values above their bars, with a mask of them."""
+    start = plane + offset
+    if len(bars) < GROUP:
+        mask = 0
+        for cell in range(len(bars)):
+            mask |= (in_lane_order(values[start + cell]) > bars[cell]) << cell
+        hits[found] = offset << 16 | mask & groups[0]
+        return found + (mask & groups[0] != 0)
+    for index in range(len(groups)):  # Without a branch, so that the loads overlap.
+        first = groups[index] >> 16
+        prefetch(values, start + first + ahead)
+        prefetch(values, start + first + ahead + GROUP - 1)
+        mask = groups[index] & compare_group(values, start + first, bars, first)
+        hits[np.uint64(found)] = (offset + first) << 16 | mask
+        found += mask != 0
+    return found
+
+
+@helper
+def _open_sites(
+    settings: Any, values: Any, plane: int, bar: float, factors: Any, peaks: Any, bars: Any, groups: Any
+) -> int:
+    """Describe the sites that can score above `bar`, of the anchor whose class planes start at `plane`.
+
+    Lists each group of 16 cells that has one, as its first cell << 16 | a mask of them, and returns how many.
+    """
+    cells, scoring, live = len(bars), settings.scoring, 0
+    lead, lane_bar = plane - cells, to_lane_order(values, _needed(scoring, 1.0, 0.0, bar))
+    start = lead
+    while start < plane:
+        if scoring == SOFTMAX:
+            mask = -1 if plane - start >= LANES else (1 << (plane - start)) - 1
+        else:
+            start, mask = next_above(values, start, plane, lane_bar)
+        while mask:
+            cell = start - lead + trailing_zeros(mask)
+            mask &= mask - 1
+            if scoring == SOFTMAX:
+                peaks[cell], factors[cell] = _softmax_terms(values, lead + cell, cells, settings.classes, bar)
+            else:
+                factors[cell] = _chance(scoring, widen(values[lead + cell]))
+            if factors[cell] > bar:
+                bars[cell] = to_lane_order(values, _needed(scoring, factors[cell], peaks[cell], bar))
+                if not live or cell >= (groups[live - 1] >> 16) + GROUP:
+                    groups[live] = max(min(cell, cells - GROUP), 0) << 16
+                    live += 1
+                groups[live - 1] |= 1 << (cell - (groups[live - 1] >> 16))
+        start += LANES
+    return live
+
+
+@helper
+def _softmax_terms(values: Any, background: int, step: int, classes: int, bar: float) -> tuple[Any, float]:
+    """A site's largest logit, and the sum of exponentials about it, or 0 if no class can score above `bar`."""
+    best = widen(values[background + step])
+    for label in range(2, classes + 1):
+        best = max(best, widen(values[background + label * step]))
+    peak, total = max(best, widen(values[background])), 0.0
+    if math.exp(best - peak) > bar:
+        for label in range(classes + 1):
+            total += math.exp(widen(values[background + label * step]) - peak)
+    return peak, total
+
+
+@helper
+def _chance(scoring: int, stored: Any) -> Any:
+    """A factor of a product score."""
+    if scoring == OBJECTNESS:
+        return sigmoid(stored)
+    return np.float32(1) if stored > 1 else np.float32(0) if stored < 0 else stored
+
+
+@helper
+def _needed(scoring: int, factor: float, peak: float, bar: float) -> float:
+    """A stored value at or below which no class scores above `bar`, at a site with this factor and peak.
+
+    It errs low, by more than any rounding, so that it can use a float's bits for a logarithm.
+    """
+    if scoring == PRODUCT:
+        return bar / factor * 0.9999 if factor > bar else math.inf
+    if bar < 1e-30:
+        return -math.inf if factor > 0 else math.inf
+    odds = 1 / (bar * factor) if scoring == SOFTMAX else factor / bar * 1.0001 - 1
+    if not odds > 0:
+        return math.inf
+    # The bits of x, over 2**23, are between log2(x) + 126.91 and log2(x) + 127.
+    return peak - abs(peak) * 1e-6 - (np.float32(odds).view(np.int32) * 2.0**-23 - 126.91) * math.log(2)
