@@ -73,6 +73,8 @@ def find_fault(evidence: Evidence, found: Detections, slack: Slack) -> str | Non
     if len(found) == spec.most_kept:
         certain &= scores > (scores[kept].min(initial=math.inf) + margin)
 
+    groups = candidates.labels * (not spec.class_agnostic)
+
     def limit(earlier: int) -> float:
         value = threshold
         for _ in range(earlier if spec.nms_eta < 1 else 0):
@@ -85,12 +87,12 @@ def find_fault(evidence: Evidence, found: Detections, slack: Slack) -> str | Non
         return float(np.nan_to_num(values, nan=math.inf, posinf=math.inf).max(initial=-math.inf))
 
     for place, row in enumerate(kept):
-        earlier = kept[:place][found.labels[:place] == found.labels[place]]
+        earlier = kept[:place][groups[kept[:place]] == groups[row]]
         if worst_overlap(row, earlier) > limit(len(earlier)) + slack.iou:
             return f"it keeps {describe(candidates, row)}, which a better box should suppress"
     certain[kept] = False
     for row in np.flatnonzero(certain).tolist():
-        earlier = kept[(found.labels == candidates.labels[row]) & (scores[kept] >= scores[row] - margin[row])]
+        earlier = kept[(groups[kept] == groups[row]) & (scores[kept] >= scores[row] - margin[row])]
         if worst_overlap(row, earlier) <= limit(len(earlier)) - slack.iou:
             return f"it lacks {describe(candidates, row)}, which nothing suppresses"
     return None

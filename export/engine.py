@@ -2,23 +2,25 @@
 
 import copy
 import logging
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import onnx
 import onnx.inliner
 
 from boxwright.errors import InputError, UnavailableError, expect, needs_extra
+from boxwright.export.trt_builder import build_plan
 from boxwright.files import StrPath
 from boxwright.plugins import tensorrt_plugin
 from boxwright.plugins.cuda import driver
-from boxwright.plugins.cuda.plan import Plan
 from boxwright.plugins.cuda.program import MAX_BATCH, Program
 from boxwright.plugins.spec import DOMAIN
 from boxwright.runtime.backends import KINDS
 from boxwright.runtime.engine_file import EngineFile, Mode
-from boxwright.runtime.onnx_file import THRESHOLDS, OnnxFile
+from boxwright.runtime.gpu.pipeline import compile_operator, compile_resize
+from boxwright.runtime.onnx_file import OnnxFile
 from boxwright.runtime.trt_library import Library, load_library
 
 logger = logging.getLogger("boxwright")
@@ -27,30 +29,35 @@ MAX_TOP_K = 3840  # TensorRT's limit on TopK
 
 
 def build_engine(
-    model: StrPath, output: StrPath, mode: Mode | None = None, *, max_batch: int = 8, sm: int | None = None
+    model: StrPath,
+    output: StrPath,
+    mode: Mode | None = None,
+    *,
+    max_batch: int = 8,
+    workspace_mb: int | None = None,
+    sm: int | None = None,
 ) -> EngineFile:
     """Build the ONNX file `model`, and write the plan to `output` and its description to `output.json`.
 
     With full TensorRT and a GPU, the engine is for that GPU and `mode` defaults to `plugin`. Otherwise it is a
     TensorRT-RTX engine and `mode` defaults to `split`. That is for compute capability `sm`, such as 75; by default
     for this machine's GPU or, without one, for all that TensorRT-RTX knows from Ampere on.
+    `workspace_mb` limits the scratch memory of a layer.
     """
     expect(mode is None or mode in get_args(Mode), "mode", f"one of {get_args(Mode)}", repr(mode))
     expect(1 <= max_batch <= MAX_BATCH, "max_batch", f"1 to {MAX_BATCH}", max_batch)
+    expect(workspace_mb is None or 0 < workspace_mb < 2**30, "workspace", "a number of MiB above 0", workspace_mb)
     suffixes = [suffix for suffix, kind in KINDS.items() if kind == KINDS[".engine"]]
     expect(Path(output).suffix.lower() in suffixes, "output", f"a name that ends in {' or '.join(suffixes)}", output)
     file = OnnxFile.read(model)
     library, sms = _choose_target(mode, sm)
     mode = mode or ("plugin" if library.trt.__name__ == "tensorrt" else "split")
-    program = None if mode == "portable" else compile_kernels(file, min(sms))
+    program = None if mode == "portable" else compile_operator(file.card.operator, file.head_types, min(sms))
     graph = graph_for(file, mode, program)
     if mode == "plugin":
         tensorrt_plugin.register(library.trt)
-    if driver.why_no_gpu():
-        plan = _build_plan(library, graph, max_batch, sms)
-    else:
-        with driver.gpu().current():
-            plan = _build_plan(library, graph, max_batch, sms)
+    with nullcontext() if driver.why_no_gpu() else driver.gpu().current():
+        plan = build_plan(library, graph, sms, max_batch, workspace_mb)
     engine = EngineFile(
         plan=plan,
         card=file.card,
@@ -61,6 +68,7 @@ def build_engine(
         max_batch=max_batch,
         heads=() if mode == "portable" else tuple(file.heads),
         program=program if mode == "split" else None,
+        resize=compile_resize(file.card, min(sms)),
         source=Path(model).name,
     )
     engine.write(output)
@@ -89,15 +97,6 @@ def _choose_target(mode: Mode | None, sm: int | None) -> tuple[Library, tuple[in
     return library, tuple(later for later in known if later >= 80) if no_gpu else (driver.gpu().sm,)
 
 
-def compile_kernels(file: OnnxFile, sm: int) -> Program:
-    """The operator's kernels for the heads of `file`. The driver also compiles their PTX for later GPUs."""
-    with needs_extra("gpu", "Compiling the operator's kernels"):
-        from boxwright.plugins.cuda.compiler import compile_plan
-    halves = [head.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for head in file.describe(file.heads)]
-    boxes, scores = file.card.operator.split_heads(halves)
-    return compile_plan(Plan(file.card.operator, boxes[0], scores[0]), sm)
-
-
 def graph_for(file: OnnxFile, mode: Mode, program: Program | None) -> onnx.ModelProto:
     """What TensorRT's parser is given in each mode."""
     if mode == "split":
@@ -118,30 +117,3 @@ def graph_for(file: OnnxFile, mode: Mode, program: Program | None) -> onnx.Model
     # The heads are in memory for the plugin anyway, and as outputs they let parity look at them.
     model.graph.output.extend(file.describe(file.heads))
     return model
-
-
-def _build_plan(library: Library, graph: onnx.ModelProto, max_batch: int, sms: tuple[int, ...]) -> bytes:
-    trt, check = library.trt, library.check
-    builder = trt.Builder(library.logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, library.logger)
-    content = graph.SerializeToString()
-    check(parser.parse(content), "parse the model")
-
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    config.clear_flag(trt.BuilderFlag.TF32)
-    for tensor in (network.get_input(index) for index in range(network.num_inputs)):
-        if tensor.name != THRESHOLDS:  # Tuned for one image, as on a camera.
-            profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in (1, 1, max_batch)))
-    check(config.add_optimization_profile(profile) >= 0, "take the batch sizes")
-    if trt.__name__ == "tensorrt_rtx":
-        _set_rtx_targets(library, config, sms)
-    return bytes(check(builder.build_serialized_network(network, config), "build the engine"))
-
-
-def _set_rtx_targets(library: Library, config: Any, sms: tuple[int, ...]) -> None:
-    config.num_compute_capabilities = len(sms)
-    capabilities = library.trt.ComputeCapability
-    for index, sm in enumerate(sms):
-        target = getattr(capabilities, f"SM{sm}", capabilities.CURRENT)
-        library.check(config.set_compute_capability(target, index), f"target SM {sm}")

@@ -27,6 +27,7 @@ def detection_output(
     image_sizes: Any,
     thresholds: Any,
     backend: str | None = None,
+    threads: int | None = None,
 ) -> Outputs:
     """Turn raw heads into final boxes. Arrays give arrays, and tensors give tensors on the same device.
 
@@ -37,6 +38,7 @@ def detection_output(
         image_sizes: `[N, 2]` original heights and widths, or `[N, 3]` for the `im_info` frame.
         thresholds: from `spec.thresholds`.
         backend: `reference`, `cpu`, `cuda` or `onnx`. By default `cuda` for CUDA tensors, else `cpu`.
+        threads: how many the `cpu` back end spreads a batch over. By default, one a core.
     """
     for head in heads:
         check_array("heads", head)
@@ -55,7 +57,7 @@ def detection_output(
     if backend not in _loaded:
         with needs_extra(extra, f"The operator's {backend} back end"):
             _loaded[backend] = import_module(f"boxwright.plugins.{module}")
-    outputs = _loaded[backend].run(spec, heads, anchors, image_sizes, thresholds)
+    outputs = _loaded[backend].run(spec, heads, anchors, image_sizes, thresholds, *[threads] * (backend == "cpu"))
     return (
         outputs if type(outputs[0]) is type(heads[0]) is np.ndarray else Outputs(*(like(o, heads[0]) for o in outputs))
     )

@@ -89,6 +89,8 @@ def _select(
         logits = rows.part(2, first - 1, spec.score_channels)
         powers = (logits - logits.reduce("ReduceMax", 2)).apply("Exp")
         values = powers.part(2, 1, spec.classes + 1) / powers.reduce("ReduceSum", 2)
+    if spec.only_classes is not None:
+        values = g.op("Where", spec.wanted[None, None], values, -math.inf)
     values = values.reshape(0, level.sites * spec.classes)
     cut = spec.exempt_cut if spec.is_exempt(index) else thresholds.part(0, spec.cut_index, spec.cut_index + 1)
     values = (values > (cut if spec.most_kept else math.inf)).where(values, -math.inf)
@@ -172,6 +174,8 @@ def _greedy_nms(spec: OperatorSpec, boxes: Value, values: Value, labels: Value, 
         rivals = labels.equals(tied.where(labels, FAR).reduce("ReduceMin", 1))
         place = (tied & rivals).where(places, FAR).reduce("ReduceMin", 1)
         index = place.cast(INT32)
+        if spec.class_agnostic:
+            rivals = labels > -1.0
         left, top, right, bottom, area = (g.op("GatherElements", v, index, axis=1) for v in (x1, y1, x2, y2, areas))
         width = g.op("Min", right, x2) - g.op("Max", left, x1) + extra
         shared = width * (g.op("Min", bottom, y2) - g.op("Max", top, y1) + extra)

@@ -41,7 +41,7 @@ def _detect(
     """One image's boxes `[n, 4]`, scores `[n]` and labels `[n]`, best first."""
     selected = []
     for index, (level, box_head, score_head) in enumerate(zip(spec.levels, *spec.split_heads(heads), strict=True)):
-        values = _values(spec, _by_site(score_head, level)).flatten()
+        values = _values(spec, _by_site(score_head, level)).where(torch.tensor(spec.wanted), -math.inf).flatten()
         cut = spec.exempt_cut if spec.is_exempt(index) else thresholds[spec.cut_index]
         numbers = torch.nonzero(values > cut)[:, 0]
         numbers = numbers[_best_first(values[numbers])][: spec.quotas[index]]
@@ -57,8 +57,10 @@ def _detect(
     compared = clipped if spec.clip == "before_nms" else boxes
 
     kept: list[int] = []
-    for label in labels.unique():
-        members = torch.nonzero(labels == label)[:, 0]
+    groups = torch.zeros_like(labels) if spec.class_agnostic else labels
+    for group in groups.unique():
+        members = torch.nonzero(groups == group)[:, 0]
+        members = members[labels[members].argsort(stable=True)]
         members = members[_best_first(values[members])]
         kept += members[_greedy_nms(spec, compared[members], thresholds[1])].tolist()
     order = torch.tensor(kept, dtype=torch.long)

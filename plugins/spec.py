@@ -104,6 +104,8 @@ class OperatorSpec:
     keep_top_k: int = 100
     nms_eta: float = 1.0
     exempt_last_level: bool = False
+    only_classes: tuple[int, ...] | None = None  # The others are dropped before any top k.
+    class_agnostic: bool = False  # Boxes suppress each other whatever their classes.
 
     def __post_init__(self) -> None:
         expect(self.levels, "levels", "at least one level", "none")
@@ -117,9 +119,12 @@ class OperatorSpec:
         for name in ("nms_top_k", "keep_top_k"):
             expect(_whole(getattr(self, name), -1), name, "a whole number from 0, or -1 for all", getattr(self, name))
         expect(_fraction(self.nms_eta) and self.nms_eta > 0, "nms_eta", "a number above 0, up to 1", self.nms_eta)
+        if (only := self.only_classes) is not None:
+            known = len(only) > 0 and all(_whole(label, 0) and label < self.classes for label in only)
+            expect(known, "classes", f"at least one label, from 0 to {self.classes - 1}", list(only))
         limit = self.max_log_size
         expect(limit is None or math.isfinite(limit), "max_log_size", "a finite number or None", limit)
-        for name in ("packed", "inclusive_pixels", "exempt_last_level"):
+        for name in ("packed", "inclusive_pixels", "exempt_last_level", "class_agnostic"):
             expect(getattr(self, name) in (False, True), name, "True or False", getattr(self, name))
         values = self.sites * self.score_channels
         expect(values <= MAX_VALUES, "scores", f"at most {MAX_VALUES} values an image", values)
@@ -145,6 +150,11 @@ class OperatorSpec:
     def box_channels(self) -> int:
         """Channels per anchor in the tensor that holds the boxes."""
         return self.score_channels if self.packed else 4
+
+    @property
+    def wanted(self) -> NDArray[np.bool_]:
+        """For each class, whether it passes the filter."""
+        return np.isin(np.arange(self.classes), self.only_classes or range(self.classes))
 
     @cached_property
     def sites(self) -> int:
@@ -249,7 +259,8 @@ class OperatorSpec:
     def from_json(cls, text: str | bytes) -> "OperatorSpec":
         fields = json.loads(text)
         levels = tuple(Level(**level) for level in fields["levels"])
-        return cls(**{**fields, "levels": levels, "input_size": tuple(fields["input_size"])})
+        tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return cls(**{**fields, **tuples, "levels": levels})
 
 
 def check_threshold(name: str, value: float) -> None:

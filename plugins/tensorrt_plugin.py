@@ -11,7 +11,7 @@ from typing import Any
 
 from boxwright.errors import GpuError
 from boxwright.plugins.cuda.plan import kernel_arguments
-from boxwright.plugins.cuda.program import LoadedProgram, Program
+from boxwright.plugins.cuda.program import LoadedKernels, Program
 from boxwright.plugins.spec import OP_TYPE, OperatorSpec
 
 VERSION, NAMESPACE = "1", ""  # What TensorRT's ONNX parser looks for when a node names neither.
@@ -63,7 +63,7 @@ def _plugin_class(trt: ModuleType) -> type:
             self.plugin_name, self.plugin_version, self.plugin_namespace = OP_TYPE, VERSION, NAMESPACE
             self.num_outputs = 4
             self.spec, self.program = spec, program
-            self._loaded: LoadedProgram | None = None
+            self._loaded: LoadedKernels | None = None
             self._fields: _Fields | None = None
 
         def get_capability_interface(self, kind: Any) -> Any:
@@ -120,7 +120,7 @@ def _plugin_class(trt: ModuleType) -> type:
         def on_shape_change(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
             """TensorRT calls this before the first `enqueue`, which then has nothing to load."""
             if self._loaded is None:
-                self._loaded = LoadedProgram(self.program)
+                self._loaded = LoadedKernels(self.program.kernels)
 
         def enqueue(
             self,

@@ -2,16 +2,19 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxwright.errors import InputError, expect
+from boxwright.files import StrPath, read_lines
 from boxwright.plugins.spec import OperatorSpec
 
+Precision = Literal["fp32", "fp16", "int8"]
 FORMAT_VERSION = 1
 CARD_KEY = "boxwright.card"  # in the metadata of checkpoints and ONNX files
 
@@ -26,6 +29,7 @@ class ModelCard:
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (255.0, 255.0, 255.0)
     pad_value: int = 114
+    precision: Precision = "fp32"
 
     def __post_init__(self) -> None:
         count, rows = self.operator.classes, sum(level.anchors for level in self.operator.levels)
@@ -36,6 +40,7 @@ class ModelCard:
         expect(len(self.mean) == 3 and all(map(math.isfinite, self.mean)), "mean", "3 numbers", self.mean)
         expect(len(self.std) == 3 and all(value > 0 for value in self.std), "std", "3 numbers above 0", self.std)
         expect(self.pad_value in range(256), "pad_value", "a whole number from 0 to 255", self.pad_value)
+        expect(self.precision in get_args(Precision), "precision", f"one of {get_args(Precision)}", self.precision)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -57,8 +62,32 @@ class ModelCard:
     def with_operator(self, **changes: Any) -> "ModelCard":
         return replace(self, operator=replace(self.operator, **changes))
 
+    def customised(
+        self, names: StrPath | None = None, classes: Iterable[str | int] | None = None, agnostic_nms: bool = False
+    ) -> "ModelCard":
+        """With the class names in the file `names`, only `classes` (names or labels), and class-agnostic NMS."""
+        card = self
+        if names is not None:
+            lines = read_lines(names)
+            expect(
+                len(lines) == len(self.classes), str(names), f"{len(self.classes)} class names, one a line", len(lines)
+            )
+            card = replace(card, classes=tuple(lines))
+        if classes is not None:
+            chosen = [classes] if isinstance(classes, str | int) else classes
+            card = card.with_operator(
+                only_classes=tuple(sorted({label for item in chosen for label in card._labels(item)}))
+            )
+        return card.with_operator(class_agnostic=True) if agnostic_nms else card
+
+    def _labels(self, item: str | int) -> list[int]:
+        named = [label for label, name in enumerate(self.classes) if name == item]
+        numbered = [label for label in range(len(self.classes)) if str(label) == str(item)]
+        expect(named or numbered, "classes", f"labels or names of the model, such as {self.classes[0]!r}", repr(item))
+        return named or numbered
+
     def to_json(self) -> str:
-        fields = {name: getattr(self, name) for name in ("classes", "anchors", "mean", "std", "pad_value")}
+        fields = {name: getattr(self, name) for name in ("classes", "anchors", "mean", "std", "pad_value", "precision")}
         return json.dumps({"format_version": FORMAT_VERSION, **fields, "operator": json.loads(self.operator.to_json())})
 
     @classmethod
@@ -75,6 +104,7 @@ class ModelCard:
                     mean=tuple(fields["mean"]),
                     std=tuple(fields["std"]),
                     pad_value=fields["pad_value"],
+                    precision=fields["precision"],
                 )
         except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise InputError(f"{source} has a damaged model card ({str(error).rstrip('.')}): make it again.") from error

@@ -1,32 +1,50 @@
 """`Detector`: images in, boxes out, over any kind of model file."""
 
-from collections.abc import Sequence
-from typing import Any, overload
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple, overload
 
+from boxwright.errors import InputError
 from boxwright.files import StrPath
 from boxwright.plugins.spec import check_threshold
+from boxwright.runtime import sources
 from boxwright.runtime.backends import Backend, Device, LoadOptions, open_backend
+from boxwright.runtime.backends.base import Lap
 from boxwright.runtime.detections import Detections, unpad
-from boxwright.runtime.images import ImageSource, to_pixels
-from boxwright.runtime.preprocess import preprocess
+from boxwright.runtime.frames import DeviceFrame, Frame, to_frame
+from boxwright.runtime.images import ImageSource
+
+
+class Result(NamedTuple):
+    """One frame of a stream."""
+
+    detections: Detections
+    image: Any  # an RGB array, or the GPU array as it was given
+    source: Path | int | None  # the file or camera; None for an array
+    frame: int | None  # from 0, in a video
+    fps: float | None
 
 
 class Detector:
-    """Finds objects with an engine, an ONNX file, a checkpoint or a Darknet cfg.
+    """Finds objects with an engine, an ONNX file, a checkpoint or a Darknet cfg. Threads may share one.
 
     Args:
         model: the file. Its suffix says which kind it is.
         score_threshold: a box must score strictly above it.
         iou_threshold: a box is dropped if it overlaps a better one of its class by more than this.
-        threads: CPU threads. By default, one a core.
+        threads: CPU threads for the network. By default, one a core.
         device: `cpu`, `cuda`, or `auto` for a GPU where one can be used.
         weights: a Darknet cfg's weights, if they are not beside it.
         names: a file of class names, one a line, in place of the model's own.
+        classes: find only these, given by name or label.
+        agnostic_nms: let boxes of different classes suppress each other.
 
     Attributes:
         backend: what runs the network and the operator, in words.
         classes: the name of each label.
         card: the model card.
+        max_batch: how many images run at once. A call may have any number.
     """
 
     def __init__(
@@ -39,34 +57,68 @@ class Detector:
         device: Device = "auto",
         weights: StrPath | None = None,
         names: StrPath | None = None,
+        classes: Iterable[str | int] | None = None,
+        agnostic_nms: bool = False,
     ) -> None:
         check_threshold("score_threshold", score_threshold)
         check_threshold("iou_threshold", iou_threshold)
-        if isinstance(model, Backend):
-            self._runner = model
-        else:
-            self._runner = open_backend(model, LoadOptions(device, threads, weights, names))
-        self.card = self._runner.card
-        self.classes = self.card.classes
-        self.backend = self._runner.description
+        if not isinstance(model, Backend):
+            model = open_backend(model, LoadOptions(device, threads, weights, names, classes, agnostic_nms))
+        self._runner: Backend | None = model
+        self.card, self.classes = model.card, model.card.classes
+        self.backend, self.max_batch = model.description, model.max_batch
         self.score_threshold, self.iou_threshold = score_threshold, iou_threshold
 
     @overload
-    def __call__(self, images: ImageSource) -> Detections: ...
+    def __call__(self, images: ImageSource, *, bgr: bool = False) -> Detections: ...
 
     @overload
-    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Detections]: ...
+    def __call__(self, images: list[Any] | tuple[Any, ...], *, bgr: bool = False) -> list[Detections]: ...
 
-    def __call__(self, images: ImageSource | Sequence[ImageSource]) -> Detections | list[Detections]:
-        """Detect in a path, PIL image or RGB uint8 array. A list of them, of any length and sizes, gives a list."""
+    def __call__(self, images: Any, *, bgr: bool = False) -> Detections | list[Detections]:
+        """Detect in a path, a PIL image, or a uint8 `[H, W, 3]` array on the host or the GPU.
+
+        A list of them, of any length and sizes, gives a list. Arrays are RGB, or with `bgr` as OpenCV has them.
+        """
         if not isinstance(images, list | tuple):
-            return self([images])[0]
-        thresholds = self.card.operator.thresholds(self.score_threshold, self.iou_threshold)
+            return self.detect_frames([to_frame(images, bgr)])[0]
         found: list[Detections] = []
-        for start in range(0, len(images), self._runner.max_batch):
-            pixels = [to_pixels(image) for image in images[start : start + self._runner.max_batch]]
-            found += unpad(self._runner.run(*preprocess(self.card, pixels), thresholds))
+        for start in range(0, len(images), self.max_batch):
+            found += self.detect_frames([to_frame(image, bgr) for image in images[start : start + self.max_batch]])
         return found
+
+    def stream(self, source: Any, *, bgr: bool = False, on_error: sources.OnError | None = None) -> Iterator[Result]:
+        """Detect in each frame of `source`, in order, while the next few are decoded. Memory stays bounded.
+
+        Args:
+            source: a folder, an image or video file, a camera's number, or any iterable of those or of images.
+            bgr: whether arrays are BGR.
+            on_error: gets the error of an unreadable file or frame, which is then skipped. By default it is raised.
+        """
+        with closing(sources.read_ahead(sources.read(source, bgr, on_error), self.max_batch)) as batches:
+            for batch in batches:
+                for (image, *origin), found in zip(
+                    batch, self.detect_frames([item.image for item in batch]), strict=True
+                ):
+                    yield Result(found, image.array if isinstance(image, DeviceFrame) else image, *origin)  # type: ignore[arg-type]
+
+    def detect_frames(self, frames: Sequence[Frame], lap: Lap | None = None) -> list[Detections]:
+        """One batch of decoded frames. `lap` is told as each stage ends."""
+        if (runner := self._runner) is None:
+            raise InputError("This Detector is closed.")
+        return unpad(
+            runner.detect(frames, self.card.operator.thresholds(self.score_threshold, self.iou_threshold), lap)
+        )
+
+    def close(self) -> None:
+        """Free the model and its buffers, as soon as any call that is under way has ended."""
+        self._runner = None
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def __repr__(self) -> str:
         return f"<Detector of {len(self.classes)} classes on {self.backend}>"

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from boxwright.errors import InputError, expect
 from boxwright.files import StrPath, existing_file, read_text, write_atomically
-from boxwright.plugins.cuda.program import Program
+from boxwright.plugins.cuda.program import Kernel, Program
 from boxwright.runtime.card import ModelCard
 
 Mode = Literal["plugin", "split", "portable"]
@@ -30,6 +30,7 @@ class EngineFile:
     max_batch: int
     heads: tuple[str, ...]  # the outputs that hold the heads; none in a portable engine
     program: Program | None  # the kernels that follow a split engine
+    resize: Kernel  # the kernel that makes its input
     source: str  # the name of the ONNX file
 
     def __post_init__(self) -> None:
@@ -41,11 +42,18 @@ class EngineFile:
         sms = ", ".join(f"{sm / 10:.1f}" for sm in self.sms)
         return f"a {self.mode} engine for {LIBRARIES[self.library]} {self.version} on GPUs of compute capability {sms}"
 
+    def mismatch(self, sm: int, version: str) -> str | None:
+        """Why a GPU of compute capability `sm`, with this version of the library, cannot run it; None if it can."""
+        if sm not in self.sms:
+            return f"this GPU has compute capability {sm / 10:.1f}"
+        return None if version == self.version else f"this machine has {LIBRARIES[self.library]} {version}"
+
     def write(self, path: StrPath) -> None:
         fields = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         fields["plan_sha256"] = hashlib.sha256(self.plan).hexdigest()
         fields["card"] = json.loads(self.card.to_json())
         fields["program"] = self.program and json.loads(self.program.to_json())
+        fields["resize"] = asdict(self.resize)
         write_atomically({Path(path): self.plan, sidecar_path(path): json.dumps(fields, indent=1).encode()})
 
     @classmethod
@@ -59,14 +67,14 @@ class EngineFile:
             program = fields["program"] and Program.from_json(json.dumps(fields["program"]))
             plain = {name: fields[name] for name in _PLAIN_FIELDS}
             plain.update(sms=tuple(map(int, plain["sms"])), heads=tuple(plain["heads"]))
-            checksum = fields["plan_sha256"]
+            checksum, resize = fields["plan_sha256"], Kernel(**fields["resize"])
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{sidecar} is cut off or damaged: build the engine again.") from error
         if hashlib.sha256(plan).hexdigest() != checksum:
             raise InputError(f"{path} is cut off, or {sidecar} belongs to another engine: build the engine again.")
-        return cls(plan=plan, card=card, program=program, **plain)
+        return cls(plan=plan, card=card, program=program, resize=resize, **plain)
 
 
 _PLAIN_FIELDS = ("mode", "library", "version", "sms", "max_batch", "heads", "source")

@@ -31,10 +31,14 @@ def to_pixels(source: ImageSource) -> Pixels:
         expect(isinstance(source, str | os.PathLike), "image", "a path, PIL image or array", type(source).__name__)
         with _reading(source), Image.open(source) as image:
             pixels = _as_viewed(image)
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not min(pixels.shape) > 0:
-        expect(False, "image", "an RGB uint8 array of shape [H, W, 3]", f"{pixels.dtype} {list(pixels.shape)}")
-    expect(max(pixels.shape) <= MAX_SIDE, "image", f"sides of at most {MAX_SIDE} pixels", max(pixels.shape))
+    check_layout(pixels.dtype, pixels.shape)
     return pixels
+
+
+def check_layout(dtype: object, shape: tuple[int, ...]) -> None:
+    if dtype != np.uint8 or len(shape) != 3 or shape[2] != 3 or not min(shape):
+        expect(False, "image", "an RGB uint8 array of shape [H, W, 3]", f"{dtype} {list(shape)}")
+    expect(max(shape) <= MAX_SIDE, "image", f"sides of at most {MAX_SIDE} pixels", max(shape))
 
 
 def read_header(path: StrPath) -> tuple[int, int, int]:
@@ -45,18 +49,18 @@ def read_header(path: StrPath) -> tuple[int, int, int]:
         return image.height, image.width, image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
 
 
-def is_image_name(name: str) -> bool:
+def is_image_name(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
     """Hidden files are not images, whatever their suffix: macOS writes a `._` twin of every file."""
-    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+    return name.lower().endswith(suffixes) and not name.startswith(".")
 
 
-def find_images(path: StrPath) -> list[Path]:
+def find_images(path: StrPath, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """`path` itself if it is not a folder, or else every image below it, in order of name."""
     if not Path(path).is_dir():
         return [Path(path)]
-    found = sorted(file for file in Path(path).rglob("*") if is_image_name(file.name) and file.is_file())
+    found = sorted(file for file in Path(path).rglob("*") if is_image_name(file.name, suffixes) and file.is_file())
     if not found:
-        raise InputError(f"{path} holds no images ({', '.join(SUFFIXES)}).")
+        raise InputError(f"{path} holds no images ({', '.join(suffixes)}).")
     return found
 
 

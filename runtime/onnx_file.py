@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -37,7 +38,10 @@ class OnnxFile:
 
     @classmethod
     def read(cls, path: StrPath) -> "OnnxFile":
-        model = read_onnx(path)
+        return cls.of(read_onnx(path), path)
+
+    @classmethod
+    def of(cls, model: onnx.ModelProto, path: object) -> "OnnxFile":
         nodes = [node for node in model.graph.node if (node.domain, node.op_type) == (DOMAIN, OP_TYPE)]
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         if len(nodes) != 1 or CARD_KEY not in metadata or not model.functions:
@@ -57,6 +61,12 @@ class OnnxFile:
         """The names of the tensors that the node reads from the network."""
         return list(self.node.input[:-3])
 
+    @property
+    def head_types(self) -> list[Any]:
+        return [
+            onnx.helper.tensor_dtype_to_np_dtype(head.type.tensor_type.elem_type) for head in self.describe(self.heads)
+        ]
+
     def describe(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
         """The types and shapes of the heads, or of the network's input."""
         known = {value.name: value for value in self.model.graph.value_info}
@@ -75,6 +85,7 @@ class OnnxFile:
             [value for value in graph.input if value.name in needed],
             self.describe(names),
             [tensor for tensor in graph.initializer if tensor.name in needed],
+            value_info=[value for value in graph.value_info if value.name in needed and value.name not in names],
         )
         standard = [opset for opset in self.model.opset_import if opset.domain != DOMAIN]
         return onnx.helper.make_model(part, ir_version=self.model.ir_version, opset_imports=standard)

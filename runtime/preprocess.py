@@ -32,6 +32,8 @@ def place(card: ModelCard, height: int, width: int) -> Placement:
 
 def resize(image: Pixels, placement: Placement) -> Pixels:
     """Bilinear about pixel centres, with no antialiasing."""
+    if image.strides[2] < 0:  # A reversed view of BGR: swap the channels of the small image, not the large one.
+        return np.asarray(cv2.cvtColor(resize(image[..., ::-1], placement), cv2.COLOR_BGR2RGB))
     return np.asarray(cv2.resize(image, (placement.width, placement.height), interpolation=cv2.INTER_LINEAR))
 
 

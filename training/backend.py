@@ -1,20 +1,24 @@
 """A checkpoint or a Darknet cfg as a runtime back end: the network in PyTorch, then the operator."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from boxwright.errors import InputError, UnavailableError
-from boxwright.plugins import Outputs, detection_output
 from boxwright.plugins.arrays import to_numpy
 from boxwright.runtime import ModelCard
-from boxwright.runtime.backends import Backend, Device, LoadOptions, Stages
-from boxwright.runtime.backends.base import Floats
+from boxwright.runtime.backends import Backend, Device, LoadOptions
+from boxwright.runtime.backends.base import Floats, HostBackend
 from boxwright.runtime.images import Pixels
 from boxwright.training.model import Model, Normalise
 from boxwright.training.sources import load_model
+
+_SETTINGS_LOCK = threading.Lock()  # torch's precision and thread count belong to the whole process.
 
 
 def torch_device(device: Device) -> torch.device:
@@ -23,34 +27,28 @@ def torch_device(device: Device) -> torch.device:
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-class TorchBackend(Backend):
-    """`run` ends in the Numba kernel. `stages`, which parity holds other models to, ends in the reference."""
-
-    max_batch = 8
+class TorchBackend(HostBackend):
+    max_batch, parity_operator = 8, "reference"
 
     def __init__(self, model: Model, device: torch.device, threads: int | None = None) -> None:
-        self.card, self._device, self._threads = model.card, device, threads
+        self.card, self._device, self.threads = model.card, device, threads
         self._network, self._normalise = model.network.to(device).eval(), Normalise(model.card).to(device)
         self.description = f"PyTorch {torch.__version__} on the {'CPU' if device.type == 'cpu' else 'GPU'}"
 
-    def run(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Outputs:
-        return self._stages(images, image_sizes, thresholds, "cpu").outputs
+    def network_input(self, images: Pixels) -> Floats:
+        return to_numpy(self._normalise(torch.as_tensor(images, device=self._device)))
 
-    def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
-        return self._stages(images, image_sizes, thresholds, "reference")
+    def heads(self, images: Pixels) -> list[NDArray[Any]]:
+        with _SETTINGS_LOCK, torch.no_grad(), _true_float32(), _threads(self.threads):
+            return [
+                to_numpy(head) for head in self._network(self._normalise(torch.as_tensor(images, device=self._device)))
+            ]
 
     def adopt_export_choices(self, other: ModelCard) -> None:
-        choices = ("nms_top_k", "keep_top_k", "nms_eta", "exempt_last_level")
+        choices = ("nms_top_k", "keep_top_k", "nms_eta", "exempt_last_level", "only_classes", "class_agnostic")
         self.card = self.card.with_operator(**{name: getattr(other.operator, name) for name in choices})
         with suppress(InputError):  # A size that this network cannot take is for parity to report.
             self.card = Model(self._network, self.card).resized(other.size).card
-
-    def _stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats, operator: str) -> Stages:
-        with torch.no_grad(), _true_float32(), _threads(self._threads):
-            network_input = self._normalise(torch.as_tensor(images, device=self._device))
-            heads = [to_numpy(head) for head in self._network(network_input)]
-        outputs = detection_output(self.card.operator, heads, self.card.anchor_table, image_sizes, thresholds, operator)
-        return Stages(network_input.numpy(force=True), heads, outputs)
 
 
 @contextmanager
@@ -75,4 +73,7 @@ def _threads(count: int | None) -> Iterator[None]:
 
 
 def load(path: Path, options: LoadOptions) -> Backend:
-    return TorchBackend(load_model(path, options.weights, options.names), torch_device(options.device), options.threads)
+    model = load_model(path, options.weights)
+    return TorchBackend(
+        Model(model.network, options.customise(model.card)), torch_device(options.device), options.threads
+    )

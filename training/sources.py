@@ -1,12 +1,10 @@
 """Getting a `Model` from a checkpoint, a Darknet cfg or a built-in name."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from boxwright.errors import InputError, expect
 from boxwright.files import StrPath, existing_file, read_lines, read_text
-from boxwright.runtime.backends import read_names
 from boxwright.training.backbone import BackboneYolo
 from boxwright.training.checkpoint import Checkpoint, read_checkpoint
 from boxwright.training.darknet.builtin import CFGS
@@ -41,11 +39,7 @@ def load_model(path: StrPath, weights: StrPath | None = None, names: StrPath | N
         expect(weights is None, "weights", "a Darknet cfg as the model", path)
         model = restore(read_checkpoint(path), path)
     model.network.eval()
-    return (
-        Model(model.network, replace(model.card, classes=read_names(names, len(model.card.classes))))
-        if names
-        else model
-    )
+    return Model(model.network, model.card.customised(names))
 
 
 def restore(checkpoint: Checkpoint, source: object) -> Model:
@@ -80,7 +74,7 @@ def starting_model(name: str | None, weights: StrPath | None) -> Model:
     if weights is not None:
         load_weights(network, weights, name, backbone_only=True)
         if names := _names_beside(Path(weights), len(card.classes)):
-            card = replace(card, classes=read_names(names, len(card.classes)))
+            card = card.customised(names)
     return Model(network, card)
 
 

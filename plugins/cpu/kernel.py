@@ -56,7 +56,9 @@ def _fetch(
 
 
 @routine
-def _select(settings: Any, levels: Any, addresses: Any, sample: Any, image: int, cut: float, keys: Any) -> int:
+def _select(
+    settings: Any, levels: Any, wanted: Any, addresses: Any, sample: Any, image: int, cut: float, keys: Any
+) -> int:
     """Fill `keys` with every level's best candidates, numbered by class and then by site. Returns how many."""
     total = 0
     for index in range(len(levels)):
@@ -65,9 +67,9 @@ def _select(settings: Any, levels: Any, addresses: Any, sample: Any, image: int,
         bar = settings.exempt_cut if level.exempt else cut
         room = keys[total : total + _room(settings, level)]
         if settings.scoring in (PLAIN, SIGMOID):
-            count = select_stored(settings, level, values, bar, room)
+            count = select_stored(settings, level, wanted, values, bar, room)
         else:
-            count = select_products(settings, level, values, max(bar, 0.0), room)
+            count = select_products(settings, level, wanted, values, max(bar, 0.0), room)
         if count > level.quota:
             keep_best(room, count, level.quota)
             count = level.quota
@@ -90,6 +92,7 @@ def detect_images(
     step: int,
     settings_table: Any,
     levels: Any,
+    wanted: Any,
     addresses: Any,
     box_sample: Any,
     score_sample: Any,
@@ -118,7 +121,7 @@ def detect_images(
 
     for image in range(first, len(counts), step):
         cut = np.float64(thresholds[settings.cut_index])
-        total = _select(settings, levels, addresses[1], score_sample, image, cut, keys)
+        total = _select(settings, levels, wanted, addresses[1], score_sample, image, cut, keys)
         across, down = axis_frame(settings, image_sizes[image], 0), axis_frame(settings, image_sizes[image], 1)
         limits[:], newest[:], placed[0] = thresholds[1], -1, total
         start = kept = depth = 0
@@ -141,10 +144,11 @@ def detect_images(
                 edges = anchors[row, 1], anchors[row, 3]
                 y1, y2 = decode_axis(settings, level, raw[visit, 1], raw[visit, 3], y, level.stride_y, edges, down)
 
-                row = newest[label] if limits[label] < math.inf else -1
+                group = 0 if settings.class_agnostic else label
+                row = newest[group] if limits[group] < math.inf else -1
                 while row >= 0:
                     other = (boxes[image, row, 0], boxes[image, row, 1], boxes[image, row, 2], boxes[image, row, 3])
-                    if not overlap(other, (x1, y1, x2, y2), real(settings.extra)) <= limits[label]:
+                    if not overlap(other, (x1, y1, x2, y2), real(settings.extra)) <= limits[group]:
                         break
                     row = older[row]
                 if row >= 0:
@@ -160,9 +164,9 @@ def detect_images(
                 for side, edge in enumerate((x1, y1, x2, y2)):
                     boxes[image, kept, side] = edge
                 scores[image, kept], labels[image, kept] = score, label
-                older[kept], newest[label] = newest[label], kept
-                if limits[label] > 0.5:
-                    limits[label] *= settings.eta
+                older[kept], newest[group] = newest[group], kept
+                if limits[group] > 0.5:
+                    limits[group] *= settings.eta
                 kept += 1
                 if kept == settings.most_kept:
                     break

@@ -79,8 +79,8 @@ if hasattr(os, "register_at_fork"):
 
 
 @lru_cache(maxsize=64)
-def _tables(spec: OperatorSpec) -> tuple[NDArray[Any], NDArray[Any]]:
-    """`spec` as the kernel's settings record and its record for each level."""
+def _tables(spec: OperatorSpec) -> tuple[NDArray[Any], ...]:
+    """`spec` as the kernel's settings record, its record for each level, and its class filter."""
     settings = {
         "classes": spec.classes,
         "first_class": spec.first_class,
@@ -100,6 +100,7 @@ def _tables(spec: OperatorSpec) -> tuple[NDArray[Any], NDArray[Any]]:
         "max_log_size": math.inf if spec.max_log_size is None else spec.max_log_size,
         "eta": spec.nms_eta,
         "far": FAR,
+        "class_agnostic": spec.class_agnostic,
         SOURCE_FIELD: 0,
     }
     levels = [
@@ -117,7 +118,7 @@ def _tables(spec: OperatorSpec) -> tuple[NDArray[Any], NDArray[Any]]:
         }
         for index, level in enumerate(spec.levels)
     ]
-    return _records([settings], SETTINGS), _records(levels, LEVEL)
+    return _records([settings], SETTINGS), _records(levels, LEVEL), spec.wanted
 
 
 def _records(rows: Sequence[dict[str, Any]], dtype: Any) -> NDArray[Any]:

@@ -14,6 +14,7 @@ SOURCE_FIELD = f"source_{_SOURCE[:16]}"
 SETTINGS = np.dtype(
     [(name, "i8") for name in ("classes", "first_class", "score_channels", "box_channels", "sites", "most_kept")]
     + [(name, "i8") for name in ("coding", "scoring", "frame", "clip", "input_height", "input_width", "cut_index")]
+    + [("class_agnostic", "i8")]
     + [(name, "f8") for name in ("exempt_cut", "extra", "max_log_size", "far")]
     + [("eta", "f4"), (SOURCE_FIELD, "i4")],
     align=True,

@@ -35,7 +35,7 @@ AHEAD = 64  # Groups by which prefetching leads. The hardware cannot foresee whi
 
 
 @routine
-def select_stored(settings: Any, level: Any, values: Any, bar: float, keys: Any) -> int:
+def select_stored(settings: Any, level: Any, wanted: Any, values: Any, bar: float, keys: Any) -> int:
     """Put keys for plain or sigmoid scores above `bar` in `keys`, the best `quota` among them. Returns how many."""
     per_anchor = settings.score_channels * level.cells
     runs = level.anchors if settings.first_class else 1  # Without box channels between, the scores are one run.
@@ -54,7 +54,7 @@ def select_stored(settings: Any, level: Any, values: Any, bar: float, keys: Any)
                     channel, cell = divide(within, level.cells)
                     site = cell * level.anchors + anchor
                     keys[count] = make_key(value, site * settings.classes + channel - settings.first_class)
-                    count += 1
+                    count += wanted[channel - settings.first_class]
             start += LANES
             if count + LANES > len(keys):
                 bar = max(bar, keep_best(keys, count, level.quota))
@@ -63,7 +63,7 @@ def select_stored(settings: Any, level: Any, values: Any, bar: float, keys: Any)
 
 
 @routine
-def select_products(settings: Any, level: Any, values: Any, bar: float, keys: Any) -> int:
+def select_products(settings: Any, level: Any, wanted: Any, values: Any, bar: float, keys: Any) -> int:
     """As `select_stored`, for scores that depend on their site. Class planes are read only where a site can pass."""
     cells, scoring, count = level.cells, settings.scoring, 0
     # Per cell of one anchor's planes: its objectness or its softmax's sum about its peak, and its classes' bar.
@@ -77,7 +77,8 @@ def select_products(settings: Any, level: Any, values: Any, bar: float, keys: An
         while label < settings.classes:
             found = 0
             while label < settings.classes and found + live <= len(hits):
-                found = _note_hits(values, plane, label * cells, ahead, bars, groups[:live], hits, found)
+                if wanted[label]:
+                    found = _note_hits(values, plane, label * cells, ahead, bars, groups[:live], hits, found)
                 label += 1
             for hit in range(found):
                 mask = hits[hit] & 0xFFFF

@@ -1,11 +1,12 @@
 """Everything that needs Triton itself: compiling a plan to PTX, and interpreting it without a GPU."""
 
-import json
 import os
+import pickle
 import subprocess
 import sys
-from dataclasses import astuple
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import triton
@@ -14,13 +15,13 @@ from triton.compiler import ASTSource
 
 from boxwright.errors import expect
 from boxwright.plugins.cuda.merge import merge_buckets
-from boxwright.plugins.cuda.plan import ALIGNMENT, Plan, Tiling
+from boxwright.plugins.cuda.plan import ALIGNMENT, Launch, Plan
 from boxwright.plugins.cuda.program import Kernel, Program
 from boxwright.plugins.cuda.scan import scan_sites
 from boxwright.plugins.cuda.select import select_candidates
 from boxwright.plugins.cuda.suppress import suppress_bucket
-from boxwright.plugins.spec import OperatorSpec
 
+T = TypeVar("T")
 KERNELS = {kernel.__name__: kernel for kernel in (scan_sites, select_candidates, suppress_bucket, merge_buckets)}
 # Triton decides when it is imported, from TRITON_INTERPRET.
 INTERPRETING = not isinstance(scan_sites, triton.JITFunction)
@@ -30,9 +31,8 @@ PTX_VERSIONS = {90: 80, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
 
 def compile_plan(plan: Plan, sm: int) -> Program:
     """PTX for a GPU of compute capability `sm`, such as 87. It needs no GPU, and Triton caches it on disk."""
-    expect(sm >= 75, "GPU", "compute capability 7.5 or later", sm / 10)
     if INTERPRETING:
-        return _compile_in_child(plan, sm)
+        return in_compiling_process(compile_plan, plan, sm)
     levels = len(plan.spec.levels)
     signature = {
         "box_heads": ("i64",) * levels,
@@ -42,20 +42,25 @@ def compile_plan(plan: Plan, sm: int) -> Program:
         "C": "constexpr",
     }
     aligned = {(1, level): [["tt.divisibility", ALIGNMENT]] for level in range(levels)}
+    kernels = (
+        compile_kernel(ASTSource(KERNELS[launch.kernel], signature, {"C": plan.constants}, aligned), launch, sm)
+        for launch in plan.launches
+    )
+    return Program(sm, plan.half_boxes, plan.half_scores, plan.constants.workspace, tuple(kernels))
+
+
+def compile_kernel(source: ASTSource, launch: Launch, sm: int) -> Kernel:
+    """With IEEE arithmetic: nothing fused, and no subnormal flushed."""
+    expect(sm >= 75, "GPU", "compute capability 7.5 or later", sm / 10)
     options = {
         "ptx_version": next((version for highest, version in PTX_VERSIONS.items() if sm <= highest), None),
         "enable_fp_fusion": False,
         "enable_reflect_ftz": False,
         "num_stages": 1,  # No software pipelining, which would move workspace loads across barriers.
+        "num_warps": launch.warps,
     }
-    kernels = []
-    for launch in plan.launches:
-        source = ASTSource(KERNELS[launch.kernel], signature, {"C": plan.constants}, aligned)
-        built = triton.compile(source, GPUTarget("cuda", sm, 32), {**options, "num_warps": launch.warps})
-        kernels.append(
-            Kernel(launch.kernel, launch.programs, 32 * launch.warps, built.metadata.shared, built.asm["ptx"])
-        )
-    return Program(sm, plan.half_boxes, plan.half_scores, plan.constants.workspace, tuple(kernels))
+    built = triton.compile(source, GPUTarget("cuda", sm, 32), options)
+    return Kernel(launch.kernel, launch.programs, 32 * launch.warps, built.metadata.shared, built.asm["ptx"])
 
 
 def interpret(plan: Plan, batch: int, arguments: tuple[Any, ...]) -> None:
@@ -65,13 +70,10 @@ def interpret(plan: Plan, batch: int, arguments: tuple[Any, ...]) -> None:
             KERNELS[launch.kernel][launch.programs, batch](*arguments, plan.constants)
 
 
-def _compile_in_child(plan: Plan, sm: int) -> Program:
-    """A process that interprets cannot also compile."""
-    request = json.dumps([plan.spec.to_json(), plan.half_boxes, plan.half_scores, astuple(plan.tiling), sm])
+def in_compiling_process(function: Callable[..., T], *arguments: Any) -> T:
+    """`function(*arguments)` in a child process, as one that interprets cannot also compile."""
+    script = "import pickle, sys; call = pickle.load(sys.stdin.buffer); pickle.dump(call(), sys.stdout.buffer)"
     environment = {**os.environ, "TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
-    return Program.from_json(subprocess.check_output([sys.executable, "-m", __name__, request], env=environment))
-
-
-if __name__ == "__main__":
-    spec, half_boxes, half_scores, tiling, sm = json.loads(sys.argv[1])
-    print(compile_plan(Plan(OperatorSpec.from_json(spec), half_boxes, half_scores, Tiling(*tiling)), sm).to_json())
+    call = pickle.dumps(partial(function, *arguments))
+    result: T = pickle.loads(subprocess.check_output([sys.executable, "-c", script], input=call, env=environment))
+    return result

@@ -1,11 +1,13 @@
 """The few CUDA driver calls that Boxwright makes, with their return codes checked."""
 
+import ctypes
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from boxwright.errors import GpuError, UnavailableError
@@ -87,6 +89,14 @@ class Buffer:
         _free_with(self, "cuMemFree", self.address)
 
 
+def pinned_bytes(size: int) -> NDArray[np.uint8]:
+    """Host memory that the GPU copies to and from directly. It is freed with its last view."""
+    address = int(_call("cuMemAllocHost", max(size, 1)))
+    memory: Any = (ctypes.c_uint8 * size).from_address(address)
+    _free_with(memory, "cuMemFreeHost", address)
+    return np.frombuffer(memory, np.uint8)
+
+
 class Stream:
     """A queue of GPU work. Arrays must be C-ordered."""
 
@@ -94,15 +104,34 @@ class Stream:
         self.handle = int(_call("cuStreamCreate", _api().CUstream_flags.CU_STREAM_NON_BLOCKING.value))
         _free_with(self, "cuStreamDestroy", self.handle)
 
-    def upload(self, array: NDArray[Any], buffer: Buffer) -> None:
-        _call("cuMemcpyHtoDAsync", buffer.address, array.ctypes.data, array.nbytes, self.handle)
+    def upload(self, array: NDArray[Any], address: int) -> None:
+        _call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self.handle)
 
-    def download(self, buffer: Buffer, array: NDArray[Any]) -> None:
+    def download(self, address: int, array: NDArray[Any]) -> None:
         """`array` is filled once `wait` returns."""
-        _call("cuMemcpyDtoHAsync", array.ctypes.data, buffer.address, array.nbytes, self.handle)
+        _call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self.handle)
 
     def wait(self) -> None:
         _call("cuStreamSynchronize", self.handle)
+
+
+class Graph:
+    """All that `work` queues on `stream`, recorded once, without running, to be launched as one."""
+
+    def __init__(self, stream: Stream, work: Callable[[], None]) -> None:
+        self._stream = stream
+        # Thread-local, so that other threads may use the GPU meanwhile.
+        _call("cuStreamBeginCapture", stream.handle, _api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        try:
+            work()
+        finally:
+            graph = _call("cuStreamEndCapture", stream.handle)
+        _free_with(self, "cuGraphDestroy", graph)
+        self._executable = _call("cuGraphInstantiate", graph, 0)
+        _free_with(self, "cuGraphExecDestroy", self._executable)
+
+    def launch(self) -> None:
+        _call("cuGraphLaunch", self._executable, self._stream.handle)
 
 
 class Function:

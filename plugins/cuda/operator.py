@@ -12,7 +12,7 @@ from boxwright.plugins.arrays import dtype_name, on_gpu, to_numpy
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.compiler import INTERPRETING, compile_plan, interpret
 from boxwright.plugins.cuda.plan import ALIGNMENT, Plan, Tiling, kernel_arguments
-from boxwright.plugins.cuda.program import LoadedProgram
+from boxwright.plugins.cuda.program import LoadedKernels
 from boxwright.plugins.spec import OperatorSpec, Outputs
 
 
@@ -38,10 +38,10 @@ def run(
 
 
 @lru_cache(maxsize=32)
-def load(plan: Plan, gpu: driver.Gpu) -> LoadedProgram:
+def load(plan: Plan, gpu: driver.Gpu) -> LoadedKernels:
     """Compile `plan` for `gpu`, once."""
     with gpu.current():
-        return LoadedProgram(compile_plan(plan, gpu.sm))
+        return LoadedKernels(compile_plan(plan, gpu.sm).kernels)
 
 
 def _interpret_arrays(plan: Plan, inputs: list[NDArray[Any]], outputs: Outputs) -> None:
@@ -63,15 +63,15 @@ def _run_arrays(plan: Plan, inputs: list[NDArray[Any]], outputs: Outputs) -> Non
     gpu, batch = driver.gpu(), len(outputs.counts)
     loaded = load(plan, gpu)
     with gpu.current():
-        stream, workspace = driver.Stream(), driver.Buffer(batch * loaded.program.workspace_bytes)
+        stream, workspace = driver.Stream(), driver.Buffer(batch * plan.constants.workspace)
         sources, targets = ([driver.Buffer(array.nbytes) for array in group] for group in (inputs, outputs))
         for array, buffer in zip(inputs, sources, strict=True):
-            stream.upload(array, buffer)
+            stream.upload(array, buffer.address)
         addresses = ([buffer.address for buffer in group] for group in (sources, targets))
         arguments = kernel_arguments(plan.spec, next(addresses), next(addresses), workspace.address)
         loaded.launch(batch, arguments, stream.handle)
         for buffer, array in zip(targets, outputs, strict=True):
-            stream.download(buffer, array)
+            stream.download(buffer.address, array)
         stream.wait()
 
 
@@ -87,7 +87,7 @@ def _run_tensors(plan: Plan, heads: Sequence[Any], others: Sequence[Any]) -> Out
     inputs += [torch.as_tensor(array, dtype=torch.float32, device=device).contiguous() for array in others]
     layouts = plan.spec.output_layout(batch)
     outputs = [torch.empty(shape, dtype=getattr(torch, kind.__name__), device=device) for shape, kind in layouts]
-    workspace = torch.empty(batch * loaded.program.workspace_bytes, dtype=torch.uint8, device=device)
+    workspace = torch.empty(batch * plan.constants.workspace, dtype=torch.uint8, device=device)
     addresses = ([tensor.data_ptr() for tensor in group] for group in (inputs, outputs))
     arguments = kernel_arguments(plan.spec, next(addresses), next(addresses), workspace.data_ptr())
     with gpu.current():

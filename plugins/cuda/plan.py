@@ -36,6 +36,9 @@ class Constants(NamedTuple):
     far: float
     eta: float
     cut_index: int
+    class_agnostic: bool
+    class_ranges: int  # How many ranges of classes pass the filter; 0 without one.
+    class_edges: tuple[int, ...]  # the start and stop of each
     exempt_level: int
     exempt_cut: float
     most_kept: int
@@ -140,7 +143,11 @@ class Plan:
         tile_sites, tile_classes = zip(*(self._scan_tile(level.cells, row) for level in levels), strict=True)
         tiles = [math.ceil(level.sites / sites) for level, sites in zip(levels, tile_sites, strict=True)]
         pooled = [min(quota, level.sites) * spec.classes for quota, level in zip(spec.quotas, levels, strict=True)]
-        slots, buckets = sum(spec.quotas), min(tiling.buckets, _power_of_two(spec.classes))
+        slots, buckets = (
+            sum(spec.quotas),
+            min(tiling.buckets, 1 if spec.class_agnostic else _power_of_two(spec.classes)),
+        )
+        edges = tuple(np.flatnonzero(np.diff(spec.wanted, prepend=False, append=False)).tolist())
         expand_classes = min(row, tiling.select_block // 2)
         sizes = {
             "site_keys": 8 * spec.sites,
@@ -172,6 +179,9 @@ class Plan:
             far=FAR,
             eta=_single(spec.nms_eta),
             cut_index=spec.cut_index,
+            class_agnostic=spec.class_agnostic,
+            class_ranges=len(edges) // 2 if spec.only_classes else 0,
+            class_edges=edges,
             exempt_level=len(levels) - 1 if spec.exempt_last_level else -1,
             exempt_cut=spec.exempt_cut,
             most_kept=spec.most_kept,

@@ -41,6 +41,15 @@ def level_cut(inputs: tl.tuple, level: tl.tensor, C: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def is_wanted(labels: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """Whether each label is that of a class which passes the filter."""
+    wanted = labels < (0 if C.class_ranges else C.classes)
+    for index in tl.static_range(C.class_ranges):
+        wanted |= (labels >= C.class_edges[2 * index]) & (labels < C.class_edges[2 * index + 1])
+    return wanted
+
+
+@triton.jit
 def make_key(value: tl.tensor, number: tl.tensor) -> tl.tensor:
     bits = value.to(tl.int32, bitcast=True)
     rank = tl.where(bits >= 0, bits, -(bits & LAST)).to(tl.int64) + LAST

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
 
@@ -41,12 +42,12 @@ class Program:
         return cls(**{**fields, "kernels": tuple(Kernel(**kernel) for kernel in fields["kernels"])})
 
 
-class LoadedProgram:
-    """A program in the CUDA context that is current when it is made."""
+class LoadedKernels:
+    """Kernels that take the same 64-bit arguments, in the CUDA context that is current when this is made."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._functions = [driver.Function(kernel.ptx, kernel.name, kernel.shared_bytes) for kernel in program.kernels]
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
+        self._kernels = kernels
+        self._functions = [driver.Function(kernel.ptx, kernel.name, kernel.shared_bytes) for kernel in kernels]
 
     def launch(self, batch: int, arguments: tuple[tuple[int, ...], ...], stream: int) -> None:
         """Queue the kernels, with no wait and no device allocation, so a CUDA graph can capture it."""
@@ -55,5 +56,5 @@ class LoadedProgram:
         values = (ctypes.c_uint64 * len(flat))(*flat)
         first = ctypes.addressof(values)
         parameters = (ctypes.c_void_p * len(flat))(*range(first, first + 8 * len(flat), 8))
-        for kernel, function in zip(self.program.kernels, self._functions, strict=True):
+        for kernel, function in zip(self._kernels, self._functions, strict=True):
             function.launch((kernel.programs, batch), kernel.threads, stream, ctypes.addressof(parameters))

@@ -13,6 +13,7 @@ from boxwright.plugins.cuda.primitives import (
     chance,
     exp,
     head_pointer,
+    is_wanted,
     level_cut,
     make_key,
     scratch,
@@ -56,7 +57,7 @@ def _scan_tile(address: tl.tensor, inputs: tl.tuple, tile: tl.tensor, level: tl.
     best_label = tl.zeros((length,), tl.int32)
     for first in range(0, C.classes, depth):
         labels = first + tl.arange(0, depth)[:, None]
-        stored = tl.load(planes[None, :] + labels * cells, mask=wanted[None, :] & (labels < C.classes), other=-INFINITY)
+        stored = tl.load(planes[None, :] + labels * cells, mask=wanted[None, :] & is_wanted(labels, C), other=-INFINITY)
         stored = stored.to(tl.float32)
         stored = tl.where(stored == stored, stored, -INFINITY)
         top = tl.max(stored, 0)
@@ -69,6 +70,12 @@ def _scan_tile(address: tl.tensor, inputs: tl.tuple, tile: tl.tensor, level: tl.
     if C.scoring == "softmax":
         background = tl.load(planes - cells, mask=inside, other=0.0).to(tl.float32)
         peak = tl.where(background > best, background, best)
+        if C.class_ranges:  # The classes that the filter drops are still part of the softmax.
+            for first in range(0, C.classes, depth):
+                labels = first + tl.arange(0, depth)[:, None]
+                mask = inside[None, :] & (labels < C.classes)
+                stored = tl.load(planes[None, :] + labels * cells, mask=mask, other=-INFINITY).to(tl.float32)
+                peak = tl.maximum(peak, tl.max(tl.where(stored == stored, stored, -INFINITY), 0))
         wanted = inside & (exp(best - peak) > cut)
         total = exp(background - peak).to(tl.float64)  # So that the order of the sum does not matter.
         for first in range(0, C.classes, depth):

@@ -16,6 +16,7 @@ from boxwright.plugins.cuda.primitives import (
     clip,
     exp,
     head_pointer,
+    is_wanted,
     key_number,
     level_cut,
     make_key,
@@ -85,7 +86,7 @@ def select_candidates(
         for first_label in range(0, C.classes, C.expand_classes):
             labels = first_label + lanes % C.expand_classes
             numbers = sites * C.classes + labels
-            others = (rows < crowded) & (labels < C.classes) & (numbers != firsts)
+            others = (rows < crowded) & is_wanted(labels, C) & (numbers != firsts)
             stored = tl.load(planes + labels * cells, mask=others, other=0.0).to(tl.float32)
             values = candidate_value(stored, factor, peak, C)
             found = make_key(values, numbers)

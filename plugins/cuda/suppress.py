@@ -9,7 +9,7 @@ once the first exceeds the second, it would also be suppressed when its turn cam
 import triton
 import triton.language as tl
 
-from boxwright.plugins.cuda.primitives import INFINITY, append, key_number, pointer, scratch
+from boxwright.plugins.cuda.primitives import INFINITY, LAST, append, key_number, pointer, scratch
 
 
 @triton.jit
@@ -81,13 +81,13 @@ def suppress_bucket(
 
 @triton.jit
 def _describe(keys: tl.tensor, boxes: tl.tensor, C: tl.constexpr) -> tl.tuple:
-    """The label, edges and area that keys stand for."""
+    """The label (0 for all, if NMS is class-agnostic), edges and area that keys stand for."""
     number = key_number(keys)
     box, alive = boxes + number % C.sites * 4, keys > 0
     x1, y1 = tl.load(box, mask=alive, other=0.0), tl.load(box + 1, mask=alive, other=0.0)
     x2, y2 = tl.load(box + 2, mask=alive, other=0.0), tl.load(box + 3, mask=alive, other=0.0)
     area = tl.where((x2 < x1) | (y2 < y1), 0.0, (x2 - x1 + C.extra) * (y2 - y1 + C.extra))
-    return number // C.sites, x1, y1, x2, y2, area
+    return number // (LAST if C.class_agnostic else C.sites), x1, y1, x2, y2, area
 
 
 @triton.jit

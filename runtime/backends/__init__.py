@@ -1,11 +1,10 @@
 """One back end for each kind of model file."""
 
 import logging
-from dataclasses import replace
 from importlib import import_module
 
 from boxwright.errors import InputError, expect, needs_extra
-from boxwright.files import StrPath, existing_file, read_lines
+from boxwright.files import StrPath, existing_file
 from boxwright.runtime.backends.base import Backend, Device, LoadOptions, Stages
 
 __all__ = ["Backend", "Device", "LoadOptions", "Stages", "open_backend"]
@@ -33,14 +32,5 @@ def open_backend(model: StrPath, options: LoadOptions) -> Backend:
     module, extra = KINDS[suffix]
     with needs_extra(extra, f"Running {path}"):
         backend: Backend = import_module(module).load(path, options)
-    if options.names is not None:
-        backend.card = replace(backend.card, classes=read_names(options.names, len(backend.card.classes)))
     logging.getLogger("boxwright").info("%s runs on %s.", path, backend.description)
     return backend
-
-
-def read_names(path: StrPath, count: int) -> tuple[str, ...]:
-    """`count` class names from a file with one a line."""
-    names = read_lines(path)
-    expect(len(names) == count, str(path), f"{count} class names, one a line", len(names))
-    return tuple(names)

@@ -1,6 +1,7 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, get_args
@@ -10,12 +11,16 @@ from numpy.typing import NDArray
 
 from boxwright.errors import expect
 from boxwright.files import StrPath
+from boxwright.plugins import detection_output
 from boxwright.plugins.spec import Outputs
 from boxwright.runtime.card import ModelCard
+from boxwright.runtime.frames import Frame, on_host
 from boxwright.runtime.images import Pixels
+from boxwright.runtime.preprocess import preprocess
 
 Device = Literal["auto", "cpu", "cuda"]
 Floats = NDArray[np.float32]
+Lap = Callable[[str], None]  # told the name of each stage as it ends
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,16 @@ class LoadOptions:
     threads: int | None = None
     weights: StrPath | None = None
     names: StrPath | None = None
+    classes: Iterable[str | int] | None = None
+    agnostic_nms: bool = False
 
     def __post_init__(self) -> None:
         expect(self.device in get_args(Device), "device", f"one of {get_args(Device)}", repr(self.device))
         threads = self.threads
         expect(threads is None or (isinstance(threads, Integral) and threads > 0), "threads", "1 or more", threads)
+
+    def customise(self, card: ModelCard) -> ModelCard:
+        return card.customised(self.names, self.classes, self.agnostic_nms)
 
 
 class Stages(NamedTuple):
@@ -42,19 +52,49 @@ class Stages(NamedTuple):
 
 
 class Backend(ABC):
-    """Runs a model from its preprocessed input to its boxes."""
+    """Runs a model. Any number of threads may call it at once."""
 
     card: ModelCard
     description: str
     max_batch: int
 
     @abstractmethod
-    def run(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Outputs:
-        """The model's outputs for up to `max_batch` images."""
+    def detect(self, frames: Sequence[Frame], thresholds: Floats, lap: Lap | None = None) -> Outputs:
+        """The model's outputs for up to `max_batch` frames."""
 
     @abstractmethod
     def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
-        """As `run`, with the stages that parity compares."""
+        """From preprocessed images, the stages that parity compares."""
 
     def adopt_export_choices(self, other: ModelCard) -> None:  # noqa: B027 (an exported model has made its own)
         """Take from `other` the settings that are chosen at export, where they are still open."""
+
+
+class HostBackend(Backend):
+    """Preprocesses on the CPU, and ends in the Numba kernel."""
+
+    threads: int | None = None
+    parity_operator = "cpu"  # the operator's back end in `stages`
+
+    @abstractmethod
+    def heads(self, images: Pixels) -> list[NDArray[Any]]: ...
+
+    @abstractmethod
+    def network_input(self, images: Pixels) -> Floats: ...
+
+    def detect(self, frames: Sequence[Frame], thresholds: Floats, lap: Lap | None = None) -> Outputs:
+        lap = lap or (lambda stage: None)
+        images, sizes = preprocess(self.card, [on_host(frame) for frame in frames])
+        lap("preprocess")
+        arguments = (self.heads(images), self.card.anchor_table, sizes, thresholds)
+        lap("network")
+        outputs = detection_output(self.card.operator, *arguments, threads=self.threads)
+        lap("operator")
+        return outputs
+
+    def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
+        card, heads = self.card, self.heads(images)
+        outputs = detection_output(
+            card.operator, heads, card.anchor_table, image_sizes, thresholds, self.parity_operator
+        )
+        return Stages(self.network_input(images), heads, outputs)

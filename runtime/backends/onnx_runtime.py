@@ -1,4 +1,4 @@
-"""An ONNX file: the network on ONNX Runtime, then the Numba kernel."""
+"""An ONNX file on ONNX Runtime: on the CPU with the Numba kernel, or on a GPU with the Triton kernels."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,65 +6,94 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
 import onnxruntime
+from numpy.typing import NDArray
 
-from boxwright.errors import InputError, UnavailableError
-from boxwright.plugins.cpu import operator
-from boxwright.plugins.spec import Outputs
-from boxwright.runtime.backends.base import Backend, Floats, LoadOptions, Stages
+from boxwright.errors import GpuError, InputError, UnavailableError
+from boxwright.plugins.cuda import driver
+from boxwright.runtime.backends.base import Backend, Floats, HostBackend, LoadOptions
+from boxwright.runtime.emulate import emulate_half
+from boxwright.runtime.gpu.pipeline import GpuBackend, compile_operator, compile_resize
 from boxwright.runtime.images import Pixels
 from boxwright.runtime.onnx_file import IMAGES, NETWORK_INPUT, OnnxFile
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+NAME = f"ONNX Runtime {onnxruntime.__version__}"
 
 
-class OnnxRuntimeBackend(Backend):
-    def __init__(self, path: Path, options: LoadOptions) -> None:
-        self._path, self._file, self._threads = path, OnnxFile.read(path), options.threads
-        self.card = self._file.card
-        offered = CUDA in onnxruntime.get_available_providers()
-        if options.device == "cuda" and not offered:
-            raise UnavailableError(f"{path} cannot run on a GPU without onnxruntime-gpu: install the gpu extra.")
-        wanted = offered and options.device != "cpu"
-        if wanted and hasattr(onnxruntime, "preload_dlls"):  # From 1.21, it can find the CUDA libraries of pip.
-            onnxruntime.preload_dlls()
-        self._network = self._session(self._file.heads, [(CUDA, {"use_tf32": 0}), CPU] if wanted else [CPU])
-        on_gpu = CUDA in self._network.get_providers()
-        if wanted and not on_gpu:
-            problem = f"ONNX Runtime could not start its CUDA provider for {path}"
-            if options.device == "cuda":
-                raise UnavailableError(f"{problem}: check the driver, CUDA and cuDNN.")
-            warnings.warn(f"{problem}, so it runs on the CPU.", RuntimeWarning, stacklevel=2)
-        self._network.disable_fallback()  # It would move to the CPU after a failed run.
-        self.max_batch = 8 if on_gpu else 1  # On a CPU, one image's activations stay in cache.
-        provider = "CUDA" if on_gpu else "CPU"
-        self.description = f"ONNX Runtime {onnxruntime.__version__} ({provider} provider) and the Numba kernel"
+def open_session(model: onnx.ModelProto, threads: int | None = None, providers: Sequence[Any] = (CPU,)) -> Any:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = threads or 0, 3
+    # Q/DQ as written, as TensorRT takes them, and not fused into integer kernels that round another way.
+    settings.add_session_config_entry("session.disable_quant_qdq", "1")
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), settings, list(providers))
+    except Exception as error:  # Its errors share no narrower base.
+        raise InputError(f"ONNX Runtime cannot load the model ({' '.join(str(error).split())}).") from error
+    session.disable_fallback()  # It would move to the CPU after a failed run.
+    return session
 
-    def run(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Outputs:
-        return self._finish(self._network.run(None, {IMAGES: images}), image_sizes, thresholds)
 
-    def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
-        heads = self._network.run(None, {IMAGES: images})
-        (network_input,) = self._input_stage.run(None, {IMAGES: images})
-        return Stages(network_input, heads, self._finish(heads, image_sizes, thresholds))
+class CpuBackend(HostBackend):
+    max_batch = 1  # One image's activations stay in cache, which is faster than a batch.
 
-    def _finish(self, heads: list[Any], image_sizes: Floats, thresholds: Floats) -> Outputs:
-        arguments = (heads, self.card.anchor_table, image_sizes, thresholds)
-        self.card.operator.check_shapes(*arguments)
-        return operator.run(self.card.operator, *arguments, self._threads)
+    def __init__(self, file: OnnxFile, options: LoadOptions) -> None:
+        self.card, self.threads, self._file = options.customise(file.card), options.threads, file
+        self.description = f"{NAME} (CPU provider) and the Numba kernel"
+        network = file.up_to(file.heads)
+        if self.card.precision != "fp32":
+            emulate_half(network)
+            self.description += f", emulating {self.card.precision}"
+        self._network = open_session(network, self.threads)
+
+    def heads(self, images: Pixels) -> list[NDArray[Any]]:
+        return list(self._network.run(None, {IMAGES: images}))
+
+    def network_input(self, images: Pixels) -> Floats:
+        return np.asarray(self._input_stage.run(None, {IMAGES: images})[0])
 
     @cached_property
     def _input_stage(self) -> Any:
-        return self._session([NETWORK_INPUT], [CPU])
+        return open_session(self._file.up_to([NETWORK_INPUT]), 1)
 
-    def _session(self, outputs: Sequence[str], providers: list[Any]) -> Any:
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = self._threads or 0
-        settings.log_severity_level = 3
+
+class CudaBackend(GpuBackend):
+    """The network runs on the pipeline's stream, bound to its buffers, so the heads never leave the GPU."""
+
+    def __init__(self, file: OnnxFile, options: LoadOptions) -> None:
+        card, gpu = options.customise(file.card), driver.gpu()
+        self._heads = dict(zip(file.heads, file.head_types, strict=True))
+        program = compile_operator(card.operator, file.head_types, gpu.sm)
+        super().__init__(card, 8, self._heads, compile_resize(card, gpu.sm), program)
+        self.description = f"{NAME} (CUDA provider) and the Triton kernels on {gpu.name}"
+        if hasattr(onnxruntime, "preload_dlls"):  # From 1.21, it can find the CUDA libraries that pip installed.
+            onnxruntime.preload_dlls()
+        settings = {"use_tf32": "0", "user_compute_stream": str(self.stream.handle)}
+        self._session = open_session(file.up_to(file.heads), options.threads, [(CUDA, settings), CPU])
+        if CUDA not in self._session.get_providers():
+            raise GpuError("ONNX Runtime could not start its CUDA provider (check CUDA and cuDNN).")
+        self._binding = self._session.io_binding()
+
+    def set_batch(self, batch: int) -> None:
+        self._binding.bind_input(IMAGES, "cuda", 0, np.uint8, (batch, *self.card.size, 3), self.addresses[IMAGES])
+        for (name, kind), shape in zip(self._heads.items(), self.card.operator.head_shapes, strict=True):
+            self._binding.bind_output(name, "cuda", 0, kind.type, (batch, *shape), self.addresses[name])
+
+    def queue_network(self) -> None:
+        self._session.run_with_iobinding(self._binding)
+
+
+def load(path: Path, options: LoadOptions) -> Backend:
+    file = OnnxFile.read(path)
+    if options.device != "cpu" and CUDA in onnxruntime.get_available_providers():
         try:
-            return onnxruntime.InferenceSession(self._file.up_to(outputs).SerializeToString(), settings, providers)
-        except Exception as error:  # Its errors share no narrower base.
-            raise InputError(f"ONNX Runtime cannot load {self._path} ({error}): export it again.") from error
-
-
-load = OnnxRuntimeBackend
+            return CudaBackend(file, options)
+        except (GpuError, UnavailableError) as error:
+            if options.device == "cuda":
+                raise
+            warnings.warn(f"{path} runs on the CPU: {error}", RuntimeWarning, stacklevel=4)
+    elif options.device == "cuda":
+        raise UnavailableError(f"{path} cannot run on a GPU without onnxruntime-gpu: install the gpu extra.")
+    return CpuBackend(file, options)

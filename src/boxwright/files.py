@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from boxwright.errors import InputError
@@ -32,21 +32,28 @@ def read_lines(path: StrPath) -> list[str]:
     return [line.strip() for line in read_text(path).split("\n") if line.strip()]
 
 
-def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """Replace each path with its content. No file changes until all of the new ones are on disk."""
-    partials = {path: path.parent / f".{uuid.uuid4().hex}.partial" for path in contents}
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden file of the same suffix to write. It replaces `path` if the block ends well, and else is removed."""
+    partial = path.parent / f".{uuid.uuid4().hex}{path.suffix}"
     try:
-        for path, partial in partials.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                file.write(contents[path])
-                file.flush()
-                os.fsync(file.fileno())
-        for path, partial in partials.items():
-            partial.replace(path)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder: give a file's name.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error
     finally:
-        for partial in partials.values():
-            with suppress(OSError):
-                partial.unlink()
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
+    """Replace each path with its content. No file changes until all of the new ones are written."""
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            stack.enter_context(replacing(path)).write_bytes(content)

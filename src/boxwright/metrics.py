@@ -16,6 +16,7 @@ from boxwright.errors import InputError
 from boxwright.runtime import Detections
 
 SCORE_THRESHOLD, IOU_THRESHOLD, MOST_BOXES = 0.001, 0.45, 100
+CONFIDENT, FEWEST_CONFIDENT = 0.25, 3
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,33 @@ def score(
     present = sorted({truth["category_id"] for truth in truths if not truth["iscrowd"]})
     if not present:
         raise InputError(f"None of the {len(samples)} images to be scored has a labelled box, so mAP is undefined.")
+    return Scores(len(samples), tuple(classes[label] for label in present), _precision(truths, guesses, len(samples), present))
+
+
+def agreement(expected: Sequence[Detections], found: Sequence[Detections]) -> float:
+    """mAP@[.5:.95] of `found`, with the confident boxes of `expected` for labels: 1 if they are the same.
+
+    Each image's best few count as confident whatever their scores. Classes are pooled, so that a rare one adds no noise.
+    """
+    truths: list[dict[str, Any]] = []
+    guesses: list[dict[str, Any]] = []
+    pairs: dict[tuple[int, int], int] = {}  # Each class of each image becomes an image, of one class.
+    for image, (wanted, got) in enumerate(zip(expected, found, strict=True)):
+        wanted = wanted[: min(max(int((wanted.scores > CONFIDENT).sum()), FEWEST_CONFIDENT), MOST_BOXES)]
+        truths += _annotations(image, wanted.boxes, wanted.labels, "iscrowd", np.zeros(len(wanted), bool))
+        guesses += _annotations(image, got.boxes, got.labels, "score", got.scores)[:MOST_BOXES]
+    for box in truths + guesses:
+        box.update(image_id=pairs.setdefault((box["image_id"], box["category_id"]), len(pairs)), category_id=0)
+    return float(_precision(truths, guesses, len(pairs), [0]).mean()) if truths else 1.0
+
+
+def _precision(truths: list[dict[str, Any]], guesses: list[dict[str, Any]], images: int, labels: list[int]) -> Any:
     with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_index(truths, len(samples), present), _index(guesses, len(samples), present), "bbox")
+        evaluation = COCOeval(_index(truths, images, labels), _index(guesses, images, labels), "bbox")
         evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [MOST_BOXES]
         evaluation.evaluate()
         evaluation.accumulate()
-    return Scores(len(samples), tuple(classes[label] for label in present), evaluation.eval["precision"][..., 0, 0])
+    return evaluation.eval["precision"][..., 0, 0]
 
 
 def _annotations(image: int, boxes: Any, labels: Any, key: str, values: Any) -> list[dict[str, Any]]:

@@ -8,11 +8,12 @@ import pytest
 
 from boxwright.errors import InputError
 from boxwright.export import build_engine
-from boxwright.export.engine import compile_kernels, graph_for
+from boxwright.export.engine import graph_for
 from boxwright.plugins import OperatorSpec
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.program import Program
 from boxwright.runtime.engine_file import EngineFile
+from boxwright.runtime.gpu.pipeline import compile_operator
 from boxwright.runtime.onnx_file import OnnxFile
 from tests.support import assert_one_sentence
 
@@ -42,7 +43,7 @@ def test_a_portable_engine_says_where_it_runs(exported, tmp_path, cli):
 
 def test_the_graph_of_a_plugin_engine(exported):
     file = OnnxFile.read(exported)
-    program = compile_kernels(file, 80)
+    program = compile_operator(file.card.operator, file.head_types, 80)
     model = graph_for(file, "plugin", program)
     fields = {field.name: field.s for field in model.graph.node[-1].attribute}
     assert not model.functions and file.model.functions

@@ -92,6 +92,8 @@ def random_case(seed):
         keep_top_k=pick(1, 4) if batch > 3 else pick(1, 10, 30, -1 if classes < 4 else 20),
         nms_eta=pick(1.0, 0.9, 0.5),
         exempt_last_level=pick(True, False),
+        only_classes=pick(None, None, tuple(random.integers(classes, size=4).tolist())),
+        class_agnostic=pick(False, False, True),
     )
     fill, dtype = pick("normal", "normal", "ties", "equal", "rising", "crowded"), pick(np.float32, np.float16)
     return make_case(spec, seed, batch, fill, dtype, score=pick(0.0, 0.001, 0.05, 0.3), iou=pick(0.0, 0.3, 0.6, 0.9))

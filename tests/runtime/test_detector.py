@@ -10,6 +10,7 @@ from PIL import Image
 from boxwright import Detector
 from boxwright.errors import InputError, UnavailableError
 from boxwright.plugins import Level, OperatorSpec, detection_output
+from boxwright.plugins.cuda import driver
 from boxwright.runtime import ModelCard
 from boxwright.runtime.images import to_pixels
 from boxwright.runtime.preprocess import place, preprocess
@@ -50,17 +51,16 @@ def test_thresholds_change_without_a_new_export(exported, pictures):
         Detector(exported, 25)
 
 
-@pytest.mark.filterwarnings("ignore:Specified provider")
 def test_it_never_drops_to_the_cpu_unannounced(exported, monkeypatch):
-    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        pytest.skip("needs an ONNX Runtime whose CUDA provider cannot start")
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers() or not driver.why_no_gpu():
+        pytest.skip("for a machine with no GPU")
     assert "CPU provider" in Detector(exported).backend
     with pytest.raises(UnavailableError, match="onnxruntime-gpu"):
         Detector(exported, device="cuda")
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    with pytest.warns(RuntimeWarning, match="so it runs on the CPU"):
+    with pytest.warns(RuntimeWarning, match="runs on the CPU: This needs an NVIDIA GPU"):
         assert "CPU provider" in Detector(exported).backend
-    with pytest.raises(UnavailableError, match="could not start"):
+    with pytest.raises(UnavailableError, match="needs an NVIDIA GPU"):
         Detector(exported, device="cuda")
 
 

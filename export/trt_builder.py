@@ -1,0 +1,107 @@
+"""The calls into TensorRT's builder. One sequence serves TensorRT 10.3 to 11 and TensorRT-RTX."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import onnx
+from tqdm import tqdm
+
+from boxwright.errors import InputError
+from boxwright.files import write_atomically
+from boxwright.runtime.onnx_file import THRESHOLDS
+from boxwright.runtime.trt_library import Library
+
+
+def build_plan(
+    library: Library, graph: onnx.ModelProto, sms: tuple[int, ...], max_batch: int, workspace_mb: int | None
+) -> bytes:
+    """A strongly typed engine, whose precision is the graph's, with TF32 off."""
+    trt, check = library.trt, library.check
+    builder = trt.Builder(library.logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, library.logger)
+    content = graph.SerializeToString()
+    check(parser.parse(content), "parse the model")
+
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config.clear_flag(trt.BuilderFlag.TF32)
+    for tensor in (network.get_input(index) for index in range(network.num_inputs)):
+        if tensor.name != THRESHOLDS:  # Tuned for one image, as on a camera.
+            profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in (1, 1, max_batch)))
+    check(config.add_optimization_profile(profile) >= 0, "take the batch sizes")
+    if workspace_mb:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb * 2**20)
+    with ExitStack() as stack:
+        if trt.__name__ == "tensorrt_rtx":  # It times nothing while it builds, so it has no timing cache.
+            _set_rtx_targets(library, config, sms)
+            config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # which a CUDA graph needs
+        else:
+            stack.enter_context(_timing_cache(config, f"timing-{library.version}-sm{sms[0]}.cache"))
+        config.progress_monitor = monitor = _progress_monitor(trt, stack.enter_context(tqdm(leave=False, disable=None)))
+        with _flagging_interrupts(monitor):
+            plan = builder.build_serialized_network(network, config)
+        if monitor.interrupted:
+            raise KeyboardInterrupt
+        return bytes(check(plan, "build the engine"))
+
+
+@contextmanager
+def _timing_cache(config: Any, name: str) -> Iterator[None]:
+    """Keep TensorRT's timings of layers between builds, in the user's cache folder."""
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "boxwright", name)
+    cache = config.create_timing_cache(path.read_bytes() if path.is_file() else b"")
+    if cache is None or not config.set_timing_cache(cache, False):  # It is damaged, or from another GPU.
+        cache = config.create_timing_cache(b"")
+        config.set_timing_cache(cache, False)
+    yield
+    with suppress(InputError):  # A read-only home costs only time.
+        write_atomically({path: bytes(config.get_timing_cache().serialize())})
+
+
+def _progress_monitor(trt: ModuleType, bar: Any) -> Any:
+    class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
+        """Shows the innermost phase. TensorRT swallows exceptions, so Ctrl-C is passed on by a flag."""
+
+        def __init__(self) -> None:
+            trt.IProgressMonitor.__init__(self)
+            self.steps: dict[str, int] = {}
+            self.interrupted = False
+
+        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+            self.steps[name] = steps
+
+        def step_complete(self, name: str, step: int) -> bool:
+            bar.desc, bar.total = name, self.steps.get(name)
+            bar.update(step + 1 - bar.n)
+            return not self.interrupted
+
+        def phase_finish(self, name: str) -> None:
+            self.steps.pop(name, None)
+
+    return Monitor()
+
+
+@contextmanager
+def _flagging_interrupts(monitor: Any) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, lambda *_: setattr(monitor, "interrupted", True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _set_rtx_targets(library: Library, config: Any, sms: tuple[int, ...]) -> None:
+    config.num_compute_capabilities = len(sms)
+    capabilities = library.trt.ComputeCapability
+    for index, sm in enumerate(sms):
+        target = getattr(capabilities, f"SM{sm}", capabilities.CURRENT)
+        library.check(config.set_compute_capability(target, index), f"target SM {sm}")

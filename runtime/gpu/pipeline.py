@@ -1,0 +1,176 @@
+"""The work of one batch on a GPU: a small copy in, resize, network, operator, and a small copy back.
+
+Every buffer is made once, for the largest batch. From the second batch of a size on, all of it is one CUDA graph.
+"""
+
+import math
+import threading
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from boxwright.errors import GpuError, expect, needs_extra
+from boxwright.plugins.cuda import driver
+from boxwright.plugins.cuda.plan import Plan, kernel_arguments
+from boxwright.plugins.cuda.program import Kernel, LoadedKernels, Program
+from boxwright.plugins.spec import OperatorSpec, Outputs, starts
+from boxwright.runtime.backends.base import Backend, Floats, Lap, Stages
+from boxwright.runtime.card import ModelCard
+from boxwright.runtime.frames import Frame
+from boxwright.runtime.gpu.frames import Layout, Staging
+from boxwright.runtime.images import Pixels
+from boxwright.runtime.onnx_file import IMAGE_SIZES, IMAGES, THRESHOLDS
+from boxwright.runtime.preprocess import Placement, place
+
+TABLE, ANCHORS, WORKSPACE = "table", "anchors", "workspace"
+TENSOR_ALIGNMENT = 256  # TensorRT's
+
+
+def compile_operator(spec: OperatorSpec, head_types: Sequence[Any], sm: int) -> Program:
+    """The operator's kernels. The driver also compiles their PTX for later GPUs."""
+    with needs_extra("gpu", "Compiling the operator's kernels"):
+        from boxwright.plugins.cuda.compiler import compile_plan
+    boxes, scores = spec.split_heads([kind == np.float16 for kind in head_types])
+    return compile_plan(Plan(spec, boxes[0], scores[0]), sm)
+
+
+def compile_resize(card: ModelCard, sm: int) -> Kernel:
+    with needs_extra("gpu", "Compiling the resize kernel"):
+        from boxwright.runtime.gpu.resize import compile_for
+    return compile_for(card.size, card.pad_value, sm)
+
+
+class Mirror:
+    """Several arrays in one pinned block with a twin on the device, so that one copy moves them all."""
+
+    def __init__(self, layouts: Mapping[str, tuple[tuple[int, ...], Any]]) -> None:
+        sizes = [math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layouts.values()]
+        padded = [-(-size // TENSOR_ALIGNMENT) * TENSOR_ALIGNMENT for size in sizes]
+        self.host, self.device = driver.pinned_bytes(sum(padded)), driver.Buffer(sum(padded))
+        self.arrays, self.addresses = {}, {}
+        for (name, (shape, kind)), start, size in zip(layouts.items(), starts(padded), sizes, strict=True):
+            self.arrays[name] = self.host[start : start + size].view(kind).reshape(shape)
+            self.addresses[name] = self.device.address + start
+
+
+class GpuBackend(Backend):
+    """A subclass runs the network, between the tensors at `addresses`, on `stream`.
+
+    Args:
+        card: the model's.
+        max_batch: the most frames in one call.
+        heads: the name and type of each head that the network writes out.
+        resize: the kernel that makes the network's input.
+        program: the operator's kernels, or None where the network writes the outputs itself.
+    """
+
+    use_graph = True
+
+    def __init__(
+        self, card: ModelCard, max_batch: int, heads: Mapping[str, Any], resize: Kernel, program: Program | None
+    ) -> None:
+        self.card, self.max_batch, self.gpu, spec = card, max_batch, driver.gpu(), card.operator
+        self._head_layouts = {name: (shape, heads[name]) for name, shape in zip(heads, spec.head_shapes, strict=False)}
+        self._lock, self._batch = threading.Lock(), 0
+        self._graph: driver.Graph | None = None
+        sizes = {IMAGES: 3 * math.prod(card.size), WORKSPACE: program.workspace_bytes if program else 0}
+        sizes |= {
+            name: math.prod(shape) * np.dtype(kind).itemsize for name, (shape, kind) in self._head_layouts.items()
+        }
+        with self.gpu.current():
+            self.stream = driver.Stream()
+            self._staging, self._resize = Staging(self.stream), LoadedKernels([resize])
+            self._operator = program and LoadedKernels(program.kernels)
+            self._inputs = Mirror(
+                {
+                    TABLE: ((max_batch, len(Layout._fields) + len(Placement._fields)), np.int64),
+                    IMAGE_SIZES: ((max_batch, 2), np.float32),
+                    THRESHOLDS: ((spec.threshold_count,), np.float32),
+                }
+            )
+            self._outputs = Mirror(spec.output_layout(max_batch)._asdict())
+            self._buffers = {name: driver.Buffer(max_batch * size) for name, size in sizes.items()}
+            self._buffers[ANCHORS] = driver.Buffer(card.anchor_table.nbytes)
+            self.stream.upload(card.anchor_table, self._buffers[ANCHORS].address)
+            self.stream.wait()
+        self.addresses = {name: buffer.address for name, buffer in self._buffers.items()}
+        self.addresses |= self._inputs.addresses | self._outputs.addresses
+
+    @abstractmethod
+    def set_batch(self, batch: int) -> None:
+        """Tell the network how many images its next runs have."""
+
+    @abstractmethod
+    def queue_network(self) -> None: ...
+
+    def can_capture(self) -> bool:
+        """Whether `queue_network`, having run once at this batch size, only queues work."""
+        return False
+
+    def detect(self, frames: Sequence[Frame], thresholds: Floats, lap: Lap | None = None) -> Outputs:
+        with self._lock, self.gpu.current():
+            return self._run(frames, None, thresholds, lap)
+
+    def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
+        heads = [np.empty((len(images), *shape), kind) for shape, kind in self._head_layouts.values()]
+        with self._lock, self.gpu.current():
+            outputs = self._run(list(images), image_sizes, thresholds, None)  # At the input's size, resizing copies.
+            for name, head in zip(self._head_layouts, heads, strict=True):
+                self.stream.download(self.addresses[name], head)
+            self.stream.wait()
+        return Stages(None, heads or None, outputs)
+
+    def _run(self, frames: Sequence[Frame], sizes: Floats | None, thresholds: Floats, lap: Lap | None) -> Outputs:
+        batch, inputs = len(frames), self._inputs.arrays
+        expect(0 < batch <= self.max_batch, "batch", f"1 to {self.max_batch} images", batch)
+        try:
+            layouts = self._staging.place(frames)
+            inputs[TABLE][:batch] = [(*layout, *place(self.card, layout.height, layout.width)) for layout in layouts]
+            inputs[IMAGE_SIZES][:batch] = inputs[TABLE][:batch, 1:3] if sizes is None else sizes
+            inputs[THRESHOLDS][:] = thresholds
+            if batch != self._batch:
+                # A graph holds the network's state for one shape, and TensorRT must run a shape once before capture.
+                self._graph, self._batch = None, 0
+                self.set_batch(batch)
+                self._queue(batch, lap)
+                self._batch = batch
+            elif lap is None and (graph := self._captured(batch)):
+                graph.launch()
+            else:
+                self._queue(batch, lap)
+        finally:
+            self.stream.wait()
+            self._staging.release()
+        return Outputs(*(array[:batch].copy() for array in self._outputs.arrays.values()))
+
+    def _captured(self, batch: int) -> driver.Graph | None:
+        if self._graph is None and self.use_graph and self.can_capture():
+            try:
+                self._graph = driver.Graph(self.stream, lambda: self._queue(batch, None))
+            except GpuError as error:
+                self.use_graph = False
+                warnings.warn(f"The model runs without a CUDA graph: {error}", RuntimeWarning, stacklevel=2)
+        return self._graph if self.use_graph else None
+
+    def _queue(self, batch: int, lap: Lap | None) -> None:
+        def end(stage: str) -> None:
+            if lap:
+                self.stream.wait()
+                lap(stage)
+
+        self.stream.upload(self._inputs.host, self._inputs.device.address)
+        self._resize.launch(batch, ((self.addresses[TABLE], self.addresses[IMAGES]),), self.stream.handle)
+        end("preprocess")
+        self.queue_network()
+        end("network" if self._operator else "network and operator")
+        if self._operator:
+            inputs = [self.addresses[name] for name in (*self._head_layouts, ANCHORS, IMAGE_SIZES, THRESHOLDS)]
+            outputs = [self.addresses[name] for name in Outputs._fields]
+            arguments = kernel_arguments(self.card.operator, inputs, outputs, self.addresses[WORKSPACE])
+            self._operator.launch(batch, arguments, self.stream.handle)
+            end("operator")
+        self.stream.download(self._outputs.device.address, self._outputs.host)
+        end("copy back")

@@ -1,0 +1,114 @@
+"""Frames from folders, videos, cameras and iterables, read ahead on a thread of their own."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from boxwright.errors import InputError
+from boxwright.files import existing_file
+from boxwright.runtime.frames import DeviceFrame, Frame, to_frame
+from boxwright.runtime.images import SUFFIXES, find_images
+
+VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".ts", ".wmv")
+OnError = Callable[[InputError], None]
+
+
+class Item(NamedTuple):
+    image: Frame
+    source: Path | int | None  # the file or camera; None for an array
+    frame: int | None = None  # from 0, in a video
+    fps: float | None = None
+
+
+def list_files(path: Any) -> list[Path]:
+    """`path`, or the images and videos below it in order of name."""
+    return find_images(path, SUFFIXES + VIDEO_SUFFIXES)
+
+
+def is_video(source: Path | int | None) -> bool:
+    return isinstance(source, int) or (source is not None and source.suffix.lower() in VIDEO_SUFFIXES)
+
+
+def read(source: Any, bgr: bool, on_error: OnError | None) -> Generator[Item, None, None]:
+    """The frames of a path, a camera's number, one image, or an iterable of any of those."""
+    single = isinstance(source, str | os.PathLike | int | Image.Image) or len(getattr(source, "shape", ())) == 3
+    for part in [source] if single or not isinstance(source, Iterable) else source:
+        for entry in list_files(part) if isinstance(part, str | os.PathLike) else [part]:
+            try:
+                if isinstance(entry, Path | int):
+                    yield from _read_video(entry) if is_video(entry) else [Item(to_frame(entry), entry)]
+                else:  # A copy, as the source may refill its array while this one waits its turn.
+                    yield Item(to_frame(entry.copy("K") if isinstance(entry, np.ndarray) else entry, bgr), None)
+            except InputError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+
+
+def _read_video(source: Path | int) -> Iterator[Item]:
+    # An absolute path, which FFmpeg cannot take for a URL.
+    capture = cv2.VideoCapture(source if isinstance(source, int) else str(existing_file(source).absolute()))
+    name, frame = f"Camera {source}" if isinstance(source, int) else source, 0
+    try:
+        fps, promised = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        while (pixels := capture.read()[1]) is not None:
+            yield Item(to_frame(pixels, bgr=True), source, frame, fps if fps > 0 else None)
+            frame += 1
+    finally:
+        capture.release()
+    if not frame:
+        raise InputError(f"{name} gives no frames: it is missing, cut off or not a video.")
+    # Only these containers store a count. Others estimate it from the length, and an edit list can hide a few.
+    if isinstance(source, Path) and source.suffix.lower() in (".avi", ".mp4", ".m4v") and frame < 0.9 * promised:
+        raise InputError(f"{name} is cut off: it ends after {frame} of its {promised:.0f} frames.")
+
+
+def read_ahead(items: Generator[Item, None, None], most: int) -> Generator[list[Item], None, None]:
+    """`items` in order, in batches of however many are ready, up to `most`. At most `most` + 2 wait at any time."""
+    waiting: queue.Queue[Item | BaseException | None] = queue.Queue(most + 1)
+    stopped, done_with = threading.Event(), threading.Semaphore(0)
+
+    def produce() -> None:
+        try:
+            with closing(items):
+                for item in items:
+                    waiting.put(item)
+                    if isinstance(item.image, DeviceFrame):  # It was not copied, so its source must wait.
+                        done_with.acquire()
+                    if stopped.is_set():
+                        return
+            waiting.put(None)
+        except BaseException as error:
+            waiting.put(error)
+
+    threading.Thread(target=produce, name="boxwright-reader", daemon=True).start()
+    try:
+        while True:
+            batch, entry = [], waiting.get()
+            while isinstance(entry, Item):
+                batch.append(entry)
+                if len(batch) == most or waiting.empty():
+                    break
+                entry = waiting.get()
+            if batch:
+                yield batch
+                if isinstance(batch[-1].image, DeviceFrame):
+                    done_with.release()
+            if entry is None:
+                return
+            if isinstance(entry, BaseException):
+                raise entry
+    finally:
+        stopped.set()
+        done_with.release()
+        with suppress(queue.Empty):  # Makes room for a reader that is waiting to put.
+            while True:
+                waiting.get_nowait()

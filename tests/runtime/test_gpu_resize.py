@@ -1,0 +1,72 @@
+"""The resize kernel against the CPU's preprocessing. Without a GPU it runs in Triton's interpreter."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from boxwright.errors import InputError
+from boxwright.plugins.cuda import driver
+from boxwright.plugins.cuda.program import LoadedKernels
+from boxwright.runtime.frames import DeviceFrame, to_frame
+from boxwright.runtime.gpu import resize
+from boxwright.runtime.gpu.frames import view_of
+from boxwright.runtime.gpu.pipeline import compile_resize
+from boxwright.runtime.preprocess import place, preprocess
+from tests.plugins.cases import CUDA
+from tests.runtime.test_detector import one_box_card
+
+DEVICE = "cpu" if driver.why_no_gpu() else "cuda"
+
+
+def run_kernel(card, frames):
+    layouts = [view_of(frame, -1)[0] for frame in frames]
+    table = torch.tensor([(*layout, *place(card, layout.height, layout.width)) for layout in layouts], device=DEVICE)
+    images = torch.full((len(frames), *card.size, 3), 7, dtype=torch.uint8, device=DEVICE)
+    arguments = (table.data_ptr(), images.data_ptr())
+    if DEVICE == "cpu":
+        launch, constants = resize.launch_for(card.size, card.pad_value)
+        resize.resize_frames[launch.programs, len(frames)](*arguments, **constants)
+        return images.numpy()
+    kernels = LoadedKernels([compile_resize(card, driver.gpu().sm)])
+    kernels.launch(len(frames), (arguments,), torch.cuda.current_stream().cuda_stream)
+    return images.cpu().numpy()
+
+
+@pytest.mark.parametrize("backend", [CUDA])
+@pytest.mark.parametrize("frame", ["stretch", "letterbox"])
+def test_agrees_with_the_cpu_within_one_grey_level(frame, backend):
+    card, random = one_box_card(frame, (60, 100)), np.random.default_rng(0)
+    sizes = [(1080, 1920), (60, 100), (120, 200), (1, 1), (3, 500), (427, 640), *random.integers(2, 300, (6, 2))]
+    images = [random.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+    got = run_kernel(card, [DeviceFrame(torch.tensor(image, device=DEVICE), False) for image in images])
+    difference = np.abs(got.astype(int) - preprocess(card, images)[0])
+    assert difference.max() <= 1 and not difference[1].any()
+
+
+@pytest.mark.parametrize("backend", [CUDA])
+def test_any_strides_and_channel_order(backend):
+    card = one_box_card("letterbox", (32, 32))
+    rgb = torch.randint(256, (50, 70, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    planar, cropped = rgb.permute(2, 0, 1).contiguous().permute(1, 2, 0), rgb.repeat(2, 2, 2)[50:, 70:, :3]
+    frames = [DeviceFrame(array, False) for array in (rgb, planar, cropped)] + [DeviceFrame(rgb.flip(2), True)]
+    first, *others = run_kernel(card, frames)
+    assert all(np.array_equal(first, other) for other in others)
+
+
+def test_arrays_are_taken_where_they_lie():
+    class OnGpu:
+        __cuda_array_interface__ = None
+
+    tensor = torch.zeros(4, 5, 3, dtype=torch.uint8)
+    assert to_frame(tensor).ctypes.data == tensor.data_ptr() and isinstance(to_frame(OnGpu()), DeviceFrame)
+    with pytest.raises(InputError, match=r"got float32 \[4, 5, 3\]"):
+        view_of(DeviceFrame(tensor.float(), False), -1)
+
+
+@pytest.mark.parametrize("sm", [75, 87, 89, 90, 110, 120])
+def test_compiles_with_exact_arithmetic(sm):
+    ptx = compile_resize(one_box_card("letterbox", (416, 416)), sm).ptx
+    assert f".target sm_{sm}" in ptx and len(re.findall(r"\.param \.u64", ptx)) == 4
+    assert "div.rn.f64" in ptx and not re.search(r"\bfma\.|\b(add|sub|mul)\.f(32|64)", ptx)
