@@ -59,7 +59,8 @@ export: $(READY)
 	@$(if $(MODEL),,$(call first,$(CHECKPOINT),train))
 	$(BOXWRIGHT) export $(call quote,$(SOURCE)) -o $(call quote,$(ONNX)) \
 		$(call option,--weights,$(if $(call model_if,.cfg),$(WEIGHTS))) $(call option,--names,$(NAMES)) \
-		$(call option,--size,$(SIZE)) $(ARGS)
+		$(call option,--size,$(SIZE)) $(call option,--precision,$(PRECISION)) \
+		$(call option,--calibration,$(or $(CALIBRATION),$(if $(filter-out fp32,$(PRECISION)),$(if $(NEEDS_DATA),,$(DATA))))) $(ARGS)
 
 # A MODEL that is not yet ONNX is exported afresh, so that an older file in RUN never stands in for it.
 fresh_onnx = $(if $(OWN_ONNX),,$(if $(MODEL),$(MAKE) --no-print-directory export ARGS=,$(call first,$(ONNX),export)))
@@ -77,7 +78,7 @@ parity: $(READY) $(NEEDS_DATA)
 		$(call quote,$(or $(TESTED),$(ONNX))) $(call quote,$(DATA)) \
 		$(call option,--weights,$(WEIGHTS)) $(call option,--split,$(SPLIT)) $(ARGS)
 
-test: $(READY)
+test: $(READY) $(PEER)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

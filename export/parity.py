@@ -1,93 +1,45 @@
 """Comparing two models on the same images, stage by stage: the input, each head, and the final boxes."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright.datasets import read_dataset
-from boxwright.datasets.discover import NoLabelsError
-from boxwright.errors import InputError
+from boxwright import metrics
+from boxwright.errors import InputError, needs_extra
 from boxwright.export.close_calls import Evidence, Slack, describe, find_fault, pair_up
+from boxwright.export.images import Data, images_of
+from boxwright.export.parity_report import ParityReport, Stage
 from boxwright.files import StrPath
-from boxwright.runtime.backends import Backend, Device, LoadOptions, Stages, open_backend
+from boxwright.plugins import detection_output
+from boxwright.runtime import Detections, ModelCard
+from boxwright.runtime.backends import Backend, Device, LoadOptions, open_backend
 from boxwright.runtime.detections import unpad
-from boxwright.runtime.images import ImageSource, find_images, is_image_name, to_pixels
+from boxwright.runtime.images import Pixels, to_pixels
+from boxwright.runtime.onnx_file import is_foreign
 from boxwright.runtime.preprocess import preprocess
 
 SCORE_THRESHOLD, IOU_THRESHOLD = 0.05, 0.45
-# A tensor's values may differ by this times (1 + their size).
-INPUT_TOLERANCE, HEAD_TOLERANCE = 1e-6, 1e-4
+INPUT_TOLERANCE = 1e-6
 # The pixels are those of an image up to 640 a side, and grow with a larger one.
 BOX_SLACK, USUAL_SIDE = Slack(pixels=0.01, score=1e-4, iou=1e-3), 640
 
 
-@dataclass
-class Stage:
-    """One stage's result over all images."""
-
-    name: str
-    compared: bool = False  # A portable engine shows no heads.
-    largest_difference: float = 0.0
-    problem: str | None = None  # the first mismatch
-
-    def fail(self, problem: str) -> None:
-        self.compared, self.problem = True, self.problem or problem
-
-    def measure(self, expected: Any, got: Any, tolerance: float, image: str) -> None:
-        if expected.shape != got.shape:
-            return self.fail(f"the reference has shape {list(expected.shape[1:])} and the model {list(got.shape[1:])}")
-        expected = expected.astype(np.float32)
-        difference = np.nan_to_num(np.abs(got - expected), nan=float(np.finfo(np.float32).max))
-        self.compared, self.largest_difference = True, max(self.largest_difference, float(difference.max()))
-        if not (difference <= tolerance * (1 + np.abs(expected))).all():
-            self.fail(f"values differ by up to {difference.max():.3g} on {image}")
+class Tolerance(NamedTuple):
+    heads: float  # see `Stage.measure`: for each value in FP32, and overall below that
+    agreement: float  # the least, below FP32, for a model that shows no heads
 
 
-@dataclass
-class ParityReport:
-    """It is true when the models agree."""
-
-    stages: list[Stage]
-    images: int = 0
-    boxes: int = 0  # that both models found
-    largest_score_difference: float = 0.0
-    close_calls: list[str] = field(default_factory=list)  # boxes of only one model, which a threshold or a tie explains
-
-    @property
-    def first_mismatch(self) -> str | None:
-        """`input`, `head 0` and so on, `boxes`, or None."""
-        return next((stage.name for stage in self.stages if stage.problem), None)
-
-    @property
-    def passed(self) -> bool:
-        return self.first_mismatch is None
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def to_record(self) -> dict[str, Any]:
-        return {"passed": self.passed, "first_mismatch": self.first_mismatch, **asdict(self)}
-
-    def __str__(self) -> str:
-        lines = []
-        for stage in self.stages:
-            result = f"same, within {stage.largest_difference:.2g}" if stage.compared else "not shown by both models"
-            lines.append(f"{stage.name:8} {f'DIFFERS: {stage.problem}' if stage.problem else result}")
-        if not self.passed:
-            return "\n".join([*lines, f"Parity failed: the first stage that differs is {self.first_mismatch}."])
-        lines += [f"close call: {call}" for call in self.close_calls]
-        scores = f", with scores within {self.largest_score_difference:.2g}" if self.boxes else ""
-        return "\n".join([*lines, f"Parity passed on {self.images} images and {self.boxes} boxes{scores}."])
+TOLERANCES = {"fp32": Tolerance(1e-4, 1), "fp16": Tolerance(0.01, 0.9), "int8": Tolerance(0.15, 0.7)}
 
 
 def check_parity(
-    reference: StrPath,
+    reference: Any,
     model: StrPath,
-    data: StrPath | Iterable[ImageSource],
+    data: Data,
     *,
     split: str | None = None,
     score_threshold: float = SCORE_THRESHOLD,
@@ -101,7 +53,7 @@ def check_parity(
     exported with, as those are choices made at export.
 
     Args:
-        reference: the model that is taken to be right.
+        reference: the model that is taken to be right. It may also be anything else that `export_onnx` takes.
         model: the model under test.
         data: a data set, a folder of images, an image, or any number of paths, PIL images or arrays.
         split: of a data set. By default the first that there is of `val`, `test` and all images.
@@ -110,97 +62,124 @@ def check_parity(
         weights: those of a Darknet cfg, if they are not beside it.
         device: as for `Detector`.
     """
-    images = images_of(data, split)
-    first, second = (
-        open_backend(path, LoadOptions(device, weights=weights if Path(path).suffix.lower() == ".cfg" else None))
-        for path in (reference, model)
-    )
+    images = images_of(data, split).sources
+    second = _open(model, weights, device, None)
+    first = _open(reference, weights, device, second.card)
     second.adopt_export_choices(first.card)
     first.adopt_export_choices(second.card)
-    heads = [Stage(f"head {index}") for index in range(len(first.card.operator.head_shapes))]
-    report = ParityReport([Stage("input"), *heads, Stage("boxes")])
-    for name, image in images:
-        _compare(report, first, second, to_pixels(image), name, (score_threshold, iou_threshold))
-        report.images += 1
-    if not report.images:
-        raise InputError("Parity needs at least one image.")
-    return report
+    comparison = _Comparison(first, second, (score_threshold, iou_threshold))
+    for index, image in enumerate(images):
+        comparison.add(to_pixels(image), str(image) if isinstance(image, str | os.PathLike) else f"image {index}")
+    return comparison.finish()
 
 
-def assert_parity(
-    reference: StrPath, model: StrPath, data: StrPath | Iterable[ImageSource], **options: Any
-) -> ParityReport:
+def assert_parity(reference: Any, model: StrPath, data: Data, **options: Any) -> ParityReport:
     """`check_parity` for a test: on a mismatch, it raises an `AssertionError` that holds the report."""
     __tracebackhide__ = True
     report = check_parity(reference, model, data, **options)
     if not report:
-        raise AssertionError(f"{model} does not match {reference}.\n{report}")
+        raise AssertionError(f"{model} does not match its reference.\n{report}")
     return report
 
 
-def images_of(data: StrPath | Iterable[ImageSource], split: str | None = None) -> Iterator[tuple[str, ImageSource]]:
-    """Each image of `data`, with a name for messages."""
-    if isinstance(data, str | os.PathLike):
-        try:
-            data = [data] if is_image_name(Path(data).name) else [s.path for s in read_dataset(data).split(split)[1]]
-        except NoLabelsError:
-            if split is not None:
-                raise
-            data = find_images(str(data))
-    named = enumerate(data)
-    return ((str(image) if isinstance(image, str | os.PathLike) else f"image {index}", image) for index, image in named)
+def _open(model: Any, weights: StrPath | None, device: Device, exported: ModelCard | None) -> Backend:
+    """`exported` is the card of what `model` became, which settles what a foreign file leaves open."""
+    with needs_extra("train", "This reference"):
+        if not isinstance(model, str | os.PathLike):
+            from boxwright.training.backend import of_module
+
+            return of_module(model)
+        if exported and Path(model).suffix.lower() == ".onnx" and is_foreign(model):
+            from boxwright.export.foreign import ForeignModel
+
+            foreign = ForeignModel(
+                model, exported.size, "yolov5" if exported.operator.scoring == "product" else "yolov8"
+            )
+            logging.getLogger("boxwright").info("%s runs on %s.", model, foreign.description)
+            return foreign
+    return open_backend(model, LoadOptions(device, weights=weights if Path(model).suffix.lower() == ".cfg" else None))
 
 
-def _compare(
-    report: ParityReport, first: Backend, second: Backend, image: Any, name: str, thresholds: tuple[float, float]
-) -> None:
-    entry, *heads, final = report.stages
-    feeds = [(*preprocess(side.card, [image]), side.card.operator.thresholds(*thresholds)) for side in (first, second)]
-    expected, got = first.stages(*feeds[0]), second.stages(*feeds[1])
+class _Comparison:
+    def __init__(self, reference: Backend, model: Backend, thresholds: tuple[float, float]) -> None:
+        self._sides, self._thresholds = (reference, model), thresholds
+        heads = [Stage(f"head {index}") for index in range(len(reference.card.operator.head_shapes))]
+        precision = max((side.card.precision for side in self._sides), key=list(TOLERANCES).index)
+        self._report = ParityReport([Stage("input"), *heads, Stage("boxes", compared=True)], precision)
+        self._loose: list[tuple[Detections, Detections]] = []  # for models that can only be held to their agreement
 
-    entry.measure(feeds[0][0], feeds[1][0], 0, name)
-    if expected.network_input is not None and got.network_input is not None:
-        entry.measure(expected.network_input, got.network_input, INPUT_TOLERANCE, name)
-    if expected.heads is not None and got.heads is not None:
-        if len(expected.heads) != len(got.heads):
-            heads[0].fail(f"the reference has {len(expected.heads)} heads and the model {len(got.heads)}")
-        for stage, own, other in zip(heads, expected.heads, got.heads, strict=False):
-            stage.measure(own, other, HEAD_TOLERANCE, name)
+    def add(self, image: Pixels, name: str) -> None:
+        report, (reference, model) = self._report, self._sides
+        feeds = [
+            (*preprocess(side.card, [image]), side.card.operator.thresholds(*self._thresholds)) for side in self._sides
+        ]
+        expected, got = reference.stages(*feeds[0]), model.stages(*feeds[1])
+        entry, *heads, final = report.stages
+        exact = report.precision == "fp32"
+        report.images += 1
 
-    final.compared = True
-    if not final.problem:
-        witness, judged = (0, got) if expected.heads is not None else (1, expected)
-        card, shown = (first, second)[witness].card, (expected, got)[witness].heads
-        evidence = shown and Evidence(card.operator, shown, card.anchor_table, *feeds[witness][1:])
-        _compare_boxes(report, expected, got, name, max(image.shape) / USUAL_SIDE, evidence or None, judged)
+        entry.measure(feeds[0][0], feeds[1][0], 0, name)
+        if expected.network_input is not None and got.network_input is not None:
+            entry.measure(expected.network_input, got.network_input, INPUT_TOLERANCE, name)
+        if expected.heads and got.heads:
+            if len(expected.heads) != len(got.heads):
+                heads[0].fail(f"the reference has {len(expected.heads)} heads and the model {len(got.heads)}")
+            for stage, own, other in zip(heads, expected.heads, got.heads, strict=False):
+                stage.measure(own, other, TOLERANCES[report.precision].heads, name, overall=not exact)
+        if final.problem:
+            return
 
+        evidence = [
+            Evidence(side.card.operator, shown.heads, side.card.anchor_table, *feed[1:]) if shown.heads else None
+            for side, shown, feed in zip(self._sides, (expected, got), feeds, strict=True)
+        ]
+        (wanted,), (found,) = unpad(expected.outputs), unpad(got.outputs)
+        if not exact:
+            # Low precision moves boxes by far more than a wrong anchor may. So the boxes are held, as tightly as in
+            # FP32, to what the reference's operator makes of the model's own heads.
+            spec = reference.card.operator
+            if not got.heads or tuple(head.shape[1:] for head in got.heads) != spec.head_shapes:
+                return self._loose.append((wanted, found))
+            evidence[0] = inputs = Evidence(spec, got.heads, reference.card.anchor_table, *feeds[0][1:])
+            (wanted,) = unpad(detection_output(*inputs))
+        slack = replace(BOX_SLACK, pixels=BOX_SLACK.pixels * max(max(image.shape) / USUAL_SIDE, 1))
+        self._compare_boxes(wanted, found, evidence, slack, name)
 
-def _compare_boxes(
-    report: ParityReport,
-    expected: Stages,
-    got: Stages,
-    name: str,
-    scale: float,
-    evidence: Evidence | None,
-    judged: Stages,
-) -> None:
-    """`judged` is the side that is held to the other's `evidence`, should their boxes not be the same."""
-    final, slack = report.stages[-1], Slack(BOX_SLACK.pixels * max(scale, 1), BOX_SLACK.score, BOX_SLACK.iou)
-    (wanted,), (found,) = unpad(expected.outputs), unpad(got.outputs)
-    pairs = pair_up(wanted, found, slack)
-    same, twins = found[pairs >= 0], wanted[pairs[pairs >= 0]]
-    report.boxes += len(same)
-    final.largest_difference = float(np.abs(same.boxes - twins.boxes).max(initial=final.largest_difference))
-    report.largest_score_difference = float(
-        np.abs(same.scores - twins.scores).max(initial=report.largest_score_difference)
-    )
+    def _compare_boxes(
+        self, wanted: Detections, found: Detections, evidence: list[Evidence | None], slack: Slack, name: str
+    ) -> None:
+        report, final = self._report, self._report.stages[-1]
+        pairs = pair_up(wanted, found, slack)
+        same, twins = found[pairs >= 0], wanted[pairs[pairs >= 0]]
+        report.boxes += len(same)
+        final.largest_difference = float(np.abs(same.boxes - twins.boxes).max(initial=final.largest_difference))
+        gaps = np.abs(same.scores - twins.scores)
+        report.largest_score_difference = float(gaps.max(initial=report.largest_score_difference))
 
-    odd = [f"only the model has {describe(found, row)}" for row in np.flatnonzero(pairs < 0).tolist()]
-    odd += [f"only the reference has {describe(wanted, row)}" for row in np.setdiff1d(np.arange(len(wanted)), pairs)]
-    if not odd:
-        return
-    if evidence is None:
-        return final.fail(f"on {name}, {odd[0]}")
-    if fault := find_fault(evidence, unpad(judged.outputs)[0], slack):
-        return final.fail(f"on {name}, {fault if judged is got else odd[0]}")
-    report.close_calls += [f"on {name}, {box}" for box in odd]
+        odd = [f"only the model has {describe(found, row)}" for row in np.flatnonzero(pairs < 0).tolist()]
+        odd += [f"only the reference has {describe(wanted, row)}" for row in np.setdiff1d(range(len(wanted)), pairs)]
+        if not odd:
+            return
+        if evidence[0]:
+            fault = find_fault(evidence[0], found, slack)
+        else:  # Hold the reference to the model's heads instead, if there are those.
+            fault = odd[0] if not evidence[1] or find_fault(evidence[1], wanted, slack) else None
+        if fault:
+            final.fail(f"on {name}, {fault}")
+        else:
+            report.close_calls += [f"on {name}, {box}" for box in odd]
+
+    def finish(self) -> ParityReport:
+        report = self._report
+        if not report.images:
+            raise InputError("Parity needs at least one image.")
+        if self._loose:
+            agreement, least = (
+                metrics.agreement(*zip(*self._loose, strict=True)),
+                TOLERANCES[report.precision].agreement,
+            )
+            report.boxes += sum(min(map(len, pair)) for pair in self._loose)
+            report.agreement = agreement
+            if agreement < least:
+                report.stages[-1].fail(f"agreement is {agreement:.3f}, below {least}")
+        return report

@@ -62,6 +62,12 @@ class ModelCard:
     def with_operator(self, **changes: Any) -> "ModelCard":
         return replace(self, operator=replace(self.operator, **changes))
 
+    def with_export_choices(self, other: "ModelCard") -> "ModelCard":
+        """With the operator's settings that `other` was given at export."""
+        choices = ["nms_top_k", "keep_top_k", "nms_eta", "exempt_last_level", "class_agnostic"]
+        choices += ["only_classes"] * (len(self.classes) == len(other.classes))
+        return self.with_operator(**{name: getattr(other.operator, name) for name in choices})
+
     def customised(
         self, names: StrPath | None = None, classes: Iterable[str | int] | None = None, agnostic_nms: bool = False
     ) -> "ModelCard":

@@ -28,6 +28,11 @@ def read_onnx(path: StrPath) -> onnx.ModelProto:
     return model
 
 
+def is_foreign(path: StrPath) -> bool:
+    """Whether an ONNX file is someone else's, without the operator's node."""
+    return all(node.domain != DOMAIN for node in read_onnx(path).graph.node)
+
+
 @dataclass(frozen=True)
 class OnnxFile:
     """An exported model."""

@@ -44,3 +44,9 @@ def preprocess(card: ModelCard, images: Sequence[Pixels]) -> tuple[Pixels, NDArr
         top, left, height, width = placement = place(card, *image.shape[:2])
         canvas[top : top + height, left : left + width] = resize(image, placement)
     return batch, np.array([image.shape[:2] for image in images], np.float32)
+
+
+def normalise(card: ModelCard, images: Pixels) -> NDArray[np.float32]:
+    """What a model's first nodes make of `images`: its network's `[N, 3, H, W]` input."""
+    mean, std = (np.array(values, np.float32) for values in (card.mean, card.std))
+    return np.ascontiguousarray(((images - mean) / std).transpose(0, 3, 1, 2), np.float32)

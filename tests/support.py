@@ -26,9 +26,9 @@ def golden_cases(kind):
     return [pytest.param(paths[name], id=name) for name in sorted(paths)]
 
 
-def python(*arguments, **options):
+def python(*arguments, executable=sys.executable, **options):
     """Run Python in a fresh process."""
-    command = [sys.executable, *map(str, arguments)]
+    command = [executable, *map(str, arguments)]
     return subprocess.run(command, **{"env": ENVIRONMENT, **options}, capture_output=True, text=True, timeout=500)
 
 

@@ -23,7 +23,7 @@ def test_detect_gives_json_and_pictures(exported, pictures, tmp_path, cli):
 
 
 def test_pictures_never_replace_their_sources(exported, pictures, cli):
-    assert_one_sentence(cli("detect", exported, pictures[0], "-o", pictures[0].parent), "replace the images")
+    assert_one_sentence(cli("detect", exported, pictures[0], "-o", pictures[0].parent), "would replace an input")
 
 
 def test_one_unreadable_image_among_many(exported, pictures, tmp_path, cli):

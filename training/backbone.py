@@ -11,12 +11,12 @@ from boxwright.errors import InputError, expect
 from boxwright.plugins.spec import Level, OperatorSpec, centred_anchors
 from boxwright.runtime import ModelCard
 from boxwright.training.darknet.builtin import COCO_ANCHORS
-from boxwright.training.model import Network
+from boxwright.training.yolo import YoloNetwork
 
 STRIDES, WIDTHS, SIZE = (32, 16, 8), (128, 96, 64), 320
 
 
-class BackboneYolo(Network):
+class BackboneYolo(YoloNetwork):
     """`name` is a timm model, such as `resnet18.a1_in1k`. With `pretrained`, timm downloads its weights."""
 
     def __init__(self, name: str, pretrained: bool = False) -> None:

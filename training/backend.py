@@ -1,5 +1,6 @@
 """A checkpoint or a Darknet cfg as a runtime back end: the network in PyTorch, then the operator."""
 
+import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -45,8 +46,7 @@ class TorchBackend(HostBackend):
             ]
 
     def adopt_export_choices(self, other: ModelCard) -> None:
-        choices = ("nms_top_k", "keep_top_k", "nms_eta", "exempt_last_level", "only_classes", "class_agnostic")
-        self.card = self.card.with_operator(**{name: getattr(other.operator, name) for name in choices})
+        self.card = self.card.with_export_choices(other)
         with suppress(InputError):  # A size that this network cannot take is for parity to report.
             self.card = Model(self._network, self.card).resized(other.size).card
 
@@ -70,6 +70,11 @@ def _threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def of_module(module: Any) -> Backend:
+    """A copy of a torchvision RetinaNet or a `Model`, on the CPU, so that the caller's stays as it is."""
+    return TorchBackend(copy.deepcopy(load_model(module)), torch.device("cpu"))
 
 
 def load(path: Path, options: LoadOptions) -> Backend:

@@ -44,15 +44,23 @@ def save_checkpoint(
     write_atomically({Path(path): content})
 
 
-def read_checkpoint(path: StrPath) -> Checkpoint:
+def read_tensors(path: StrPath) -> tuple[dict[str, str], dict[str, Tensor]]:
+    """The metadata and the tensors of any safetensors file."""
     try:
         with safetensors.safe_open(existing_file(path), "pt") as file:
-            metadata = file.metadata() or {}
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not iterable)
+            return file.metadata() or {}, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not iterable)
     except safetensors.SafetensorError as error:
         raise InputError(
-            f"{path} is cut off or is not a safetensors file (pickled models are never opened)."
+            f"{path} is cut off or is not a safetensors file: pickled models are never opened, so save a state dict "
+            "with safetensors.torch.save_file."
         ) from error
+
+
+def read_checkpoint(path: StrPath) -> Checkpoint:
+    return to_checkpoint(*read_tensors(path), path)
+
+
+def to_checkpoint(metadata: dict[str, str], tensors: dict[str, Tensor], path: object) -> Checkpoint:
     if CARD_KEY not in metadata:
         raise InputError(f"{path} has no model card, so `boxwright train` did not write it.")
     card = ModelCard.from_json(metadata[CARD_KEY], path)

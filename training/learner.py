@@ -3,15 +3,14 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from boxwright.errors import BoxwrightError
 from boxwright.training.batches import Batch
-from boxwright.training.loss import LossTerms, YoloLoss
-from boxwright.training.model import Model, Normalise, anchor_sizes
+from boxwright.training.model import LossTerms, Model, Normalise
 from boxwright.training.settings import TrainSettings
 from boxwright.training.team import Team
 
@@ -27,22 +26,10 @@ class DivergedError(BoxwrightError):
 class Learner:
     def __init__(self, model: Model, settings: TrainSettings, team: Team) -> None:
         self._settings, self._team, device = settings, team, team.device
-        self._network = cast(Any, model.network).to(device, memory_format=torch.channels_last).train()
+        self._network = model.network.to(device, memory_format=torch.channels_last).train()
         self.average = Model(copy.deepcopy(self._network).eval().requires_grad_(False), model.card)
         self._normalise, self._shared = Normalise(model.card).to(device), team.share(self._network)
-        levels = model.card.operator.levels
-        self._anchor_counts = [level.anchors for level in levels]
-        self._loss = YoloLoss(
-            anchor_sizes(model.card),
-            [level.stride for level in levels],
-            len(model.card.classes),
-            arc=settings.arc,
-            matching=cast(Any, settings.matching),
-            box_loss=cast(Any, settings.box_loss),
-            label_smoothing=settings.label_smoothing,
-            scale_xy=[level.scale_xy for level in levels],
-            squared_size=model.card.operator.coding == "yolo_squared",
-        )
+        self._loss = self._network.make_loss(model.card, settings)
         parameters = list(self._network.parameters())
         groups = [
             {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": WEIGHT_DECAY},
@@ -60,12 +47,10 @@ class Learner:
         images = self._normalise(batch.images.to(self._team.device, non_blocking=True))
         with torch.autocast(images.device.type, self.precision, enabled=self.precision != torch.float32):
             heads = self._shared(images)
-        pairs = zip(heads, self._anchor_counts, strict=True)
-        predictions = [head.unflatten(1, (anchors, -1)).permute(0, 1, 3, 4, 2) for head, anchors in pairs]
-        terms = self._loss(predictions, batch.targets)
+        terms = self._loss(heads, batch.targets)
         values: list[float] = torch.stack(terms[:3]).tolist()
         if not all(map(math.isfinite, values)):
-            raise self._explain(values, predictions, batch, step)
+            raise self._explain(values, heads, batch, step)
 
         self._optimiser.zero_grad()
         self._scaler.scale(terms.total).backward()
@@ -77,9 +62,9 @@ class Learner:
         update(_floats(self.average.network), _floats(self._network), None)
         return values
 
-    def _explain(self, values: list[float], predictions: list[Tensor], batch: Batch, step: int) -> DivergedError:
+    def _explain(self, values: list[float], heads: list[Tensor], batch: Batch, step: int) -> DivergedError:
         terms = [name for name, value in zip(LossTerms._fields, values, strict=False) if not math.isfinite(value)]
-        sound = torch.stack([level.flatten(1).isfinite().all(1) for level in predictions]).all(0).tolist()
+        sound = torch.stack([level.flatten(1).isfinite().all(1) for level in heads]).all(0).tolist()
         blamed = [files for files, finite in zip(batch.sources, sound, strict=True) if not finite] or batch.sources
         files = ", ".join(dict.fromkeys(file for image in blamed for file in image))
         return DivergedError(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -13,20 +13,12 @@ from boxwright.errors import expect
 from boxwright.training.arcs import ARCS
 from boxwright.training.boxes import IouKind, box_iou, corners
 from boxwright.training.matching import Matches, Matching, match, overlapping
+from boxwright.training.model import LossTerms
 
 Reduction = Literal["sum", "mean"]
 MAX_LOG_SIZE = math.log(1000)
 # The original normalises sums for 6300 slots an image, which is 3 anchors on 3 levels at 320 pixels.
 SLOTS_AT_320 = 3 * (10**2 + 20**2 + 40**2)
-
-
-class LossTerms(NamedTuple):
-    """Scalars, each with its gain applied."""
-
-    box: Tensor
-    obj: Tensor
-    cls: Tensor
-    total: Tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,8 @@
 """A PyTorch network with its model card."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,11 +10,25 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from boxwright.errors import expect
+from boxwright.plugins.spec import MAX_INPUT_SIDE, OperatorSpec
 from boxwright.runtime import ModelCard
+from boxwright.training.settings import TrainSettings
+
+
+class LossTerms(NamedTuple):
+    """Scalars, each with its gain applied."""
+
+    box: Tensor
+    obj: Tensor
+    cls: Tensor
+    total: Tensor
+
+
+Loss = Callable[[Sequence[Tensor], Tensor], LossTerms]  # of the raw heads and the [n, 6] targets
 
 
 class Network(nn.Module):
-    """Maps normalised `[N, 3, H, W]` images to the operator's heads.
+    """A family of networks that can be trained and saved. It maps normalised `[N, 3, H, W]` images to heads.
 
     Attributes:
         architecture: JSON from which `sources.FAMILIES` builds the network again. It has the key `family`.
@@ -24,9 +38,15 @@ class Network(nn.Module):
     architecture: dict[str, Any]
     card: ModelCard
 
-    @property
-    def head_blocks(self) -> Sequence[Any]:
-        """For each level, the module whose `conv` writes its head."""
+    def fit_heads(self, card: ModelCard) -> None:
+        """Make fresh heads of the width that `card` needs."""
+        raise NotImplementedError
+
+    def retarget(self, card: ModelCard, classes: Sequence[str], settings: TrainSettings) -> ModelCard:
+        """Make this network, which `card` describes, ready to learn `classes`, and return its new card."""
+        raise NotImplementedError
+
+    def make_loss(self, card: ModelCard, settings: TrainSettings) -> Loss:
         raise NotImplementedError
 
 
@@ -47,18 +67,44 @@ class Normalise(nn.Module):
 
 @dataclass(frozen=True)
 class Model:
-    network: Network
+    network: Any  # a module, which is a `Network` if it can be trained
     card: ModelCard
 
     def resized(self, size: tuple[int, int]) -> "Model":
         """The same network for another input height and width. Anchors keep their size in pixels."""
-        levels = self.card.operator.levels
-        step = int(max(level.stride for level in levels))
-        expect(
-            all(side > 0 and side % step == 0 for side in size), "size", f"multiples of {step}", f"{size[0]}x{size[1]}"
+        spec = self.card.operator
+        step = int(max(level.stride for level in spec.levels)) if spec.coding.startswith("yolo") else 32
+        fits = all(0 < side <= MAX_INPUT_SIDE and side % step == 0 for side in size)
+        expect(fits, "size", f"multiples of {step} up to {MAX_INPUT_SIDE}", f"{size[0]}x{size[1]}")
+        return Model(self.network, replace(self.card, operator=regrid(spec, head_shapes(self.network, size), size)))
+
+
+def head_shapes(network: nn.Module, size: tuple[int, int]) -> list[tuple[int, ...]]:
+    """Each head's shape for one image."""
+    modes = {module: module.training for module in network.modules()}
+    device = next(network.parameters(), torch.empty(0)).device
+    try:
+        with torch.no_grad():
+            heads = network.eval()(torch.zeros(1, 3, *size, device=device))
+    finally:
+        for module, training in modes.items():
+            module.training = training
+    dense = isinstance(heads, list | tuple) and all(isinstance(head, Tensor) and head.ndim == 4 for head in heads)
+    expect(dense, "the module's output", "a list of [N, channels, rows, columns] tensors", type(heads).__name__)
+    return [tuple(head.shape[1:]) for head in heads]
+
+
+def regrid(spec: OperatorSpec, shapes: Sequence[tuple[int, ...]], size: tuple[int, int]) -> OperatorSpec:
+    """`spec` for heads of `shapes` at an input of `size`. A stride is the input's side over the grid's, floored."""
+    levels = []
+    for level, (_, rows, columns) in zip(spec.levels, spec.split_heads(shapes)[0], strict=True):
+        down, across = float(size[0] // rows), float(size[1] // columns)
+        levels.append(
+            replace(level, height=rows, width=columns, stride=across, stride_y=None if down == across else down)
         )
-        grids = [replace(lv, height=size[0] // int(lv.stride), width=size[1] // int(lv.stride)) for lv in levels]
-        return Model(self.network, self.card.with_operator(input_size=size, levels=tuple(grids)))
+    spec = replace(spec, levels=tuple(levels), input_size=size)
+    expect(tuple(shapes) == spec.head_shapes, "heads", f"shapes {list(spec.head_shapes)}", shapes)
+    return spec
 
 
 def anchor_sizes(card: ModelCard) -> Sequence[NDArray[np.float32]]:

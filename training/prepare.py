@@ -7,12 +7,10 @@ import numpy as np
 import torch
 
 from boxwright.datasets import Sample
-from boxwright.errors import InputError, expect
+from boxwright.errors import InputError
 from boxwright.plugins.spec import centred_anchors
 from boxwright.training.anchors import fit_anchors, mean_iou
-from boxwright.training.arcs import ARCS
 from boxwright.training.batches import scaled_boxes
-from boxwright.training.heads import retarget
 from boxwright.training.model import Model, anchor_sizes
 from boxwright.training.settings import TrainSettings
 from boxwright.training.sources import starting_model
@@ -22,17 +20,17 @@ logger = logging.getLogger("boxwright")
 
 def prepare_model(settings: TrainSettings, classes: Sequence[str], samples: Sequence[Sample]) -> Model:
     """The starting model at the chosen size, with heads for `classes` and anchors that fit `samples`."""
-    expect(settings.arc in ARCS, "arc", f"one of {tuple(ARCS)}", repr(settings.arc))
     model = starting_model(settings.model, settings.weights)
     if settings.size:
         model = model.resized(settings.size)
-    card = retarget(model.network, model.card, classes, ARCS[settings.arc], trained=settings.weights is not None)
+    card = model.network.retarget(model.card, classes, settings)
 
     boxes = torch.from_numpy(np.concatenate([scaled_boxes(sample, card) for sample in samples]))
     if not len(boxes):
         raise InputError(f"None of the {len(samples)} training images has a labelled box.")
     sizes, own = boxes[:, 2:] - boxes[:, :2], torch.from_numpy(np.concatenate(anchor_sizes(card)))
-    if settings.keep_anchors:
+    # RetinaNet matches by position as well as by shape, which needs its anchors in proportion to its strides.
+    if settings.keep_anchors or card.operator.coding == "deltas":
         logger.info("The model's own anchors have a mean IoU of %.3f with the boxes.", mean_iou(sizes, own))
         return Model(model.network, card)
     fitted, quality = fit_anchors(sizes, len(own), settings.seed)

@@ -1,74 +1,102 @@
 """Getting a `Model` from a checkpoint, a Darknet cfg or a built-in name."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from boxwright.errors import InputError, expect
 from boxwright.files import StrPath, existing_file, read_lines, read_text
+from boxwright.runtime.card import CARD_KEY
 from boxwright.training.backbone import BackboneYolo
-from boxwright.training.checkpoint import Checkpoint, read_checkpoint
+from boxwright.training.checkpoint import Checkpoint, read_checkpoint, read_tensors, to_checkpoint
 from boxwright.training.darknet.builtin import CFGS
 from boxwright.training.darknet.network import Darknet
 from boxwright.training.darknet.weights import load_weights
-from boxwright.training.heads import resize_heads
 from boxwright.training.model import Model, Network
 
 # An architecture's `family`, and what builds the network from its other keys.
 FAMILIES: dict[str, Callable[..., Network]] = {
     "darknet": lambda cfg: Darknet(cfg),
     "timm": lambda name: BackboneYolo(name),
+    "retinanet": lambda: import_module("boxwright.training.retinanet").SmallRetinaNet(),  # torchvision loads slowly.
 }
 
 
-def load_model(path: StrPath, weights: StrPath | None = None, names: StrPath | None = None) -> Model:
-    """A trained model, in evaluation mode.
+def load_model(
+    model: Any,
+    weights: StrPath | None = None,
+    *,
+    anchor_sizes: Sequence[Sequence[float]] | None = None,
+    aspect_ratios: Sequence[float] | None = None,
+) -> Model:
+    """A trained model. One from a file is in evaluation mode.
 
     Args:
-        path: a checkpoint or a Darknet cfg.
+        model: a checkpoint, a Darknet cfg or a RetinaNet state dict; or a torchvision `RetinaNet`, or a `Model`.
         weights: the cfg's weights. By default, the `.weights` file of the same name.
-        names: a file of class names. For a cfg, by default, the `.names` file beside it that has enough of them.
+        anchor_sizes: for a state dict, each level's, if they are not torchvision's default.
+        aspect_ratios: likewise.
     """
-    path = existing_file(path)
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        from boxwright.training import retinanet
+
+        kinds = "a file, a torchvision RetinaNet, or a module that wrap_module has described"
+        expect(isinstance(model, retinanet.RetinaNet), "model", kinds, type(model).__name__)
+        return retinanet.from_module(model)
+    path = existing_file(model)
     if path.suffix.lower() == ".cfg":
         network = Darknet(read_text(path), str(path))
         if weights is None and not path.with_suffix(".weights").exists():
             raise InputError(f"{path} has no {path.stem}.weights beside it: give its weights with --weights.")
         load_weights(network, weights or path.with_suffix(".weights"), path)
-        model, names = Model(network, network.card), names or _names_beside(path, len(network.card.classes))
-    else:
-        expect(weights is None, "weights", "a Darknet cfg as the model", path)
-        model = restore(read_checkpoint(path), path)
-    model.network.eval()
-    return Model(model.network, model.card.customised(names))
+        return Model(network.eval(), network.card.customised(_names_beside(path, len(network.card.classes))))
+    expect(weights is None, "weights", "a Darknet cfg as the model", path)
+    expect(path.suffix.lower() != ".weights", "model", "the cfg that these weights belong to", path)
+    metadata, tensors = read_tensors(path)
+    if CARD_KEY not in metadata:
+        from boxwright.training import retinanet
+
+        if {retinanet.CLASS_KEY, retinanet.BOX_KEY} <= tensors.keys():
+            return retinanet.from_state_dict(tensors, path, anchor_sizes, aspect_ratios)
+    return restore(to_checkpoint(metadata, tensors, path), path)
 
 
 def restore(checkpoint: Checkpoint, source: object) -> Model:
     options = dict(checkpoint.architecture)
     try:
         network = FAMILIES[options.pop("family")](**options)
-        resize_heads(network, checkpoint.card)
+        network.fit_heads(checkpoint.card)
         network.load_state_dict(checkpoint.weights)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{source} is damaged: its weights, architecture and model card do not fit together."
         ) from error
-    return Model(network, checkpoint.card)
+    return Model(network.eval(), checkpoint.card)
 
 
 def starting_model(name: str | None, weights: StrPath | None) -> Model:
     """The model that training starts from: a checkpoint, or a name or cfg with or without Darknet weights."""
     if weights is not None and Path(weights).suffix.lower() in (".safetensors", ".pt", ".pth", ".ckpt"):
         expect(name is None, "model", "none, as a checkpoint brings its own architecture", name)
-        return load_model(weights)
+        return restore(read_checkpoint(weights), weights)
     if name is None and weights is not None:
         name = str(existing_file(weights).with_suffix(".cfg"))
         expect(Path(name).exists(), "model", f"the cfg or built-in model that {weights} belongs to", "none")
     name = name or "small"
-    if name.startswith("timm/") and not name.lower().endswith(".cfg"):
-        expect(weights is None, "weights", "none, as a timm backbone brings its own", weights)
-        backbone = BackboneYolo(name.removeprefix("timm/"), pretrained=True)
-        return Model(backbone, backbone.card)
-    expect(name in CFGS or name.lower().endswith(".cfg"), "model", f"{', '.join(CFGS)}, timm/NAME or a .cfg file", name)
+    if name == "retinanet" or (name.startswith("timm/") and not name.lower().endswith(".cfg")):
+        expect(weights is None, "weights", f"a checkpoint, or none, for the model {name}", weights)
+        fresh = FAMILIES[name]() if name in FAMILIES else BackboneYolo(name.removeprefix("timm/"), pretrained=True)
+        return Model(fresh, fresh.card)
+    expect(
+        name in CFGS or name.lower().endswith(".cfg"),
+        "model",
+        f"{', '.join(CFGS)}, retinanet, timm/NAME or a .cfg file",
+        name,
+    )
     network = Darknet(CFGS[name]() if name in CFGS else read_text(name), name)
     card = network.card
     if weights is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -65,33 +66,12 @@ def score(
     present = sorted({truth["category_id"] for truth in truths if not truth["iscrowd"]})
     if not present:
         raise InputError(f"None of the {len(samples)} images to be scored has a labelled box, so mAP is undefined.")
-    return Scores(len(samples), tuple(classes[label] for label in present), _precision(truths, guesses, len(samples), present))
-
-
-def agreement(expected: Sequence[Detections], found: Sequence[Detections]) -> float:
-    """mAP@[.5:.95] of `found`, with the confident boxes of `expected` for labels: 1 if they are the same.
-
-    Each image's best few count as confident whatever their scores. Classes are pooled, so that a rare one adds no noise.
-    """
-    truths: list[dict[str, Any]] = []
-    guesses: list[dict[str, Any]] = []
-    pairs: dict[tuple[int, int], int] = {}  # Each class of each image becomes an image, of one class.
-    for image, (wanted, got) in enumerate(zip(expected, found, strict=True)):
-        wanted = wanted[: min(max(int((wanted.scores > CONFIDENT).sum()), FEWEST_CONFIDENT), MOST_BOXES)]
-        truths += _annotations(image, wanted.boxes, wanted.labels, "iscrowd", np.zeros(len(wanted), bool))
-        guesses += _annotations(image, got.boxes, got.labels, "score", got.scores)[:MOST_BOXES]
-    for box in truths + guesses:
-        box.update(image_id=pairs.setdefault((box["image_id"], box["category_id"]), len(pairs)), category_id=0)
-    return float(_precision(truths, guesses, len(pairs), [0]).mean()) if truths else 1.0
-
-
-def _precision(truths: list[dict[str, Any]], guesses: list[dict[str, Any]], images: int, labels: list[int]) -> Any:
     with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_index(truths, images, labels), _index(guesses, images, labels), "bbox")
+        evaluation = COCOeval(_index(truths, len(samples), present), _index(guesses, len(samples), present), "bbox")
         evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [MOST_BOXES]
         evaluation.evaluate()
         evaluation.accumulate()
-    return evaluation.eval["precision"][..., 0, 0]
+    return Scores(len(samples), tuple(classes[label] for label in present), evaluation.eval["precision"][..., 0, 0])
 
 
 def _annotations(image: int, boxes: Any, labels: Any, key: str, values: Any) -> list[dict[str, Any]]:
@@ -112,3 +92,24 @@ def _index(annotations: list[dict[str, Any]], images: int, labels: list[int]) ->
     }
     index.createIndex()
     return index
+
+
+def agreement(first: Sequence[Detections], second: Sequence[Detections]) -> float:
+    """How alike two models' boxes for the same images are, from 0 to 1, with no labels.
+
+    Each confident box of either model is matched to the other's most alike box of that class, by their IoU times the
+    ratio of their scores, and those are averaged. An image's best few boxes count as confident whatever their scores.
+    """
+    likeness: list[float] = []
+    for ours, theirs in (*zip(first, second, strict=True), *zip(second, first, strict=True)):
+        ours = ours[: max(int((ours.scores > CONFIDENT).sum()), FEWEST_CONFIDENT)]
+        alike = np.zeros((len(ours), len(theirs)))
+        if alike.size:
+            sized = (
+                np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2] + 1e-3])
+                for found in (ours, theirs)
+            )
+            alike = mask.iou(*sized, [False] * len(theirs)) * (ours.labels[:, None] == theirs.labels)
+            alike *= np.minimum.outer(ours.scores, theirs.scores) / np.maximum.outer(ours.scores, theirs.scores)
+        likeness += alike.max(1, initial=0).tolist()
+    return float(np.mean(likeness)) if likeness else 1.0

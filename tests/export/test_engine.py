@@ -90,3 +90,10 @@ def test_a_damaged_engine(name, change, words, engine, pictures, tmp_path, cli):
     if change:
         (tmp_path / name).write_bytes(change(content))
     assert_one_sentence(cli("detect", tmp_path / "model.engine", pictures[0]), words)
+
+
+def test_another_gpu_or_version_is_known_before_loading(engine):
+    file = EngineFile.read(engine)
+    assert file.mismatch(86, file.version) is None
+    assert file.mismatch(87, file.version) == "this GPU has compute capability 8.7"
+    assert file.mismatch(86, "9.9") == "this machine has TensorRT-RTX 9.9"

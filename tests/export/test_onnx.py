@@ -70,7 +70,7 @@ def test_export_options(checkpoint, shapes, tmp_path, cli):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"size": 100}, "size: expected multiples of 32, got 100x100"),
+        ({"size": 100}, "size: expected multiples of 32 up to 8192, got 100x100"),
         ({"size": 1024, "nms_top_k": -1, "keep_top_k": -1}, "193,536 rows an image, and the limit is 100,000"),
         ({"nms_eta": 2.0}, "nms_eta: expected"),
     ],

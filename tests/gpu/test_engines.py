@@ -1,12 +1,15 @@
 """Whole engines in every mode, each loaded in a fresh process."""
 
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import onnxruntime
 import pytest
+import torch
 
 from boxwright import Detector
-from boxwright.export import assert_parity
+from boxwright.export import assert_parity, build_engine, export_onnx
+from boxwright.runtime.images import to_pixels
 from tests.support import assert_same_boxes, python
 
 pytestmark = pytest.mark.gpu
@@ -50,3 +53,63 @@ def test_onnx_runtimes_cuda_provider(exported, pictures):
 def test_a_checkpoint_on_the_gpu(checkpoint, exported, shapes):
     assert "GPU" in Detector(checkpoint).backend
     assert assert_parity(checkpoint, exported, shapes).boxes > 0
+
+
+@pytest.fixture(scope="module", params=["engine", "onnx"])
+def on_gpu(request, exported, tmp_path_factory):
+    if request.param == "onnx":
+        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            pytest.skip("needs onnxruntime-gpu")
+        return exported
+    if not (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
+        pytest.skip("needs TensorRT or TensorRT-RTX")
+    path = tmp_path_factory.mktemp("gpu") / "model.engine"
+    build_engine(exported, path, max_batch=4)
+    return path
+
+
+def test_graph_replay_matches_plain_launches(on_gpu, pictures):
+    replayed, plain = Detector(on_gpu, 0.01), Detector(on_gpu, 0.01)
+    plain._runner.use_graph = False
+    for images in [*pictures, pictures, pictures[:3], pictures[3:6], *pictures[:3]]:
+        pairs = zip(
+            *(detector(images if isinstance(images, list) else [images]) for detector in (replayed, plain)), strict=True
+        )
+        for found, expected in pairs:
+            assert_same_boxes(found, expected, 0, 0)
+    assert (replayed._runner._graph is not None) == (on_gpu.suffix == ".engine")
+
+
+def test_frames_that_are_already_on_the_gpu(on_gpu, pictures):
+    detector, image = Detector(on_gpu, 0.01), to_pixels(pictures[0])
+    tensor = torch.tensor(image).cuda()
+    interface = SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__)
+    for found in (detector(tensor), detector(tensor.flip(2), bgr=True), detector(interface)):
+        assert_same_boxes(found, detector(image), 0, 0)
+
+
+def test_a_class_filter_at_load(on_gpu, pictures):
+    every, some = Detector(on_gpu, 0.05)(pictures), Detector(on_gpu, 0.05, classes=["square"])(pictures)
+    for found, expected in zip(some, every, strict=True):
+        assert_same_boxes(found, expected[expected.labels == 1])
+
+
+def test_gpu_memory_stays_flat_and_is_freed(on_gpu, pictures):
+    images = [to_pixels(picture) for picture in pictures]
+    with Detector(on_gpu) as detector:
+        for image in images * 2:
+            detector(image)
+        warm = torch.cuda.mem_get_info()[0]
+        for image in images * 200:
+            detector(image)
+        assert torch.cuda.mem_get_info()[0] >= warm
+    assert torch.cuda.mem_get_info()[0] > warm
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_lower_precisions(precision, checkpoint, shapes, tmp_path):
+    if not (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
+        pytest.skip("needs TensorRT or TensorRT-RTX")
+    export_onnx(checkpoint, tmp_path / "m.onnx", precision=precision, calibration=shapes / "val")
+    build_engine(tmp_path / "m.onnx", tmp_path / "m.engine")
+    assert assert_parity(checkpoint, tmp_path / "m.engine", shapes).boxes > 0

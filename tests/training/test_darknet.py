@@ -51,7 +51,8 @@ def decode(model, image):
             .view(*raw.shape[:2], 1, 2)
         )
         centre = (raw[..., :2].sigmoid() * level.scale_xy - (level.scale_xy - 1) / 2 + cells) * level.stride
-        boxes = torch.cat([centre, raw[..., 2:4].exp() * torch.tensor(anchors)], -1) / torch.tensor([width, height] * 2)
+        size = raw[..., 2:4].exp() if model.card.operator.coding == "yolo" else (2 * raw[..., 2:4].sigmoid()) ** 2
+        boxes = torch.cat([centre, size * torch.tensor(anchors)], -1) / torch.tensor([width, height] * 2)
         objectness = raw[..., 4:5].sigmoid()
         yield torch.cat([boxes, objectness, objectness * raw[..., 5:].sigmoid()], -1).flatten(0, 2).numpy()
 

@@ -11,12 +11,12 @@ from boxwright.plugins.spec import MAX_INPUT_SIDE, Level, OperatorSpec, centred_
 from boxwright.runtime import ModelCard
 from boxwright.training.darknet.cfg import Section, parse_cfg
 from boxwright.training.darknet.layers import BUILDERS, MAX_CHANNELS, Layer, Shape
-from boxwright.training.model import Network
+from boxwright.training.yolo import YoloNetwork
 
 MAX_PARAMETERS = 500_000_000  # An ONNX file holds at most 2 GiB.
 
 
-class Darknet(Network):
+class Darknet(YoloNetwork):
     """Its outputs are those of the convolutions before the [yolo] sections, in the cfg's order."""
 
     def __init__(self, cfg: str, source: str = "The cfg") -> None:

@@ -20,6 +20,14 @@ def size(text: str) -> tuple[int, int]:
         raise argparse.ArgumentTypeError(f"expected N or HxW, such as 416 or 384x640, got {text!r}") from None
 
 
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def words(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("boxwright", description="Object detectors from PyTorch to TensorRT.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -36,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     add(
         "--model",
         metavar="NAME|CFG",
-        help="small (default), yolov3, yolov3-spp, yolov3-tiny, timm/NAME or a Darknet cfg",
+        help="small (default), yolov3, yolov3-spp, yolov3-tiny, retinanet, timm/NAME or a Darknet cfg",
     )
     add("--weights", metavar="W", help="fine-tune from this checkpoint or these Darknet weights")
     add("--epochs", type=int, metavar="N", help="the budget in epochs (default 100)")
@@ -52,9 +60,22 @@ def build_parser() -> argparse.ArgumentParser:
     add("--resume", action="store_true", help="go on with the run in DIR")
     add("--overwrite", action="store_true", help="replace the run in DIR")
 
-    add = command("export", "write a model as ONNX, with the detection-output node", "--weights", "--names", "--size")
-    add("model", metavar="MODEL", help="a checkpoint or Darknet cfg")
-    add("-o", "--output", required=True, metavar="X.onnx")
+    add = command(
+        "export", "write a model as ONNX, with the detection-output node", "--weights", "--names", "--size", *FILTERS
+    )
+    add(
+        "model", metavar="MODEL", help="a checkpoint, Darknet cfg, RetinaNet state dict or another detector's ONNX file"
+    )
+    add("-o", "--output", metavar="X.onnx", help="default: MODEL's name with .boxwright.onnx, in the current folder")
+    add("--precision", choices=("fp32", "fp16", "int8"), help="default: fp32")
+    add("--calibration", metavar="DATA", help="images to calibrate INT8 on, and to measure either lower precision on")
+    add(
+        "--max-map-loss", type=float, metavar="L", help="the budget with labels (default 0.002 for fp16, 0.01 for int8)"
+    )
+    add("--min-agreement", type=float, metavar="A", help="with the FP32 boxes (default 0.98 for fp16, 0.85 for int8)")
+    add("--layout", choices=("yolov5", "yolov8"), help="of another detector's output, where that is unclear")
+    add("--anchor-sizes", type=numbers, nargs=5, metavar="A,B,C", help="of a RetinaNet state dict, for each level")
+    add("--aspect-ratios", type=numbers, metavar="A,B,C", help="of a RetinaNet state dict")
     add(
         "--nms-top-k", type=int, metavar="K", help="candidates that each level passes to NMS; -1 for all (default 1000)"
     )
@@ -69,13 +90,16 @@ def build_parser() -> argparse.ArgumentParser:
         "--mode", choices=("plugin", "split", "portable"), help="default: plugin with TensorRT, split with TensorRT-RTX"
     )
     add("--max-batch", type=int, metavar="N", help="the most images in one run of the engine (default 8)")
+    add("--workspace", dest="workspace_mb", type=int, metavar="MiB", help="the most scratch memory for a layer")
     add("--sm", type=int, metavar="N", help="build with TensorRT-RTX for this compute capability, such as 75")
     add("--data", metavar="DATA", help="images for the check (default: generated ones)")
 
-    add = command("detect", "find objects in images", *LOADING, *THRESHOLDS, "--json")
+    add = command("detect", "find objects in images and video", *LOADING, *THRESHOLDS, "--json")
     add("model", metavar="MODEL", help=MODEL)
-    add("sources", nargs="+", metavar="SOURCE", help="an image, or a folder of them")
-    add("-o", "--output", metavar="DIR", help="write pictures with the boxes drawn here")
+    add("sources", nargs="+", metavar="SOURCE", help="an image, a video, a folder of them, or a camera's number")
+    add("-o", "--output", metavar="DIR", help="write pictures and videos with the boxes drawn here")
+    add("--jsonl", metavar="FILE", help="write one line of JSON for each image or frame")
+    add("--coco", nargs=2, metavar=("FILE", "ANNOTATIONS"), help="write COCO results, with the ids of that COCO JSON")
 
     add = command("eval", "score a model by COCO mAP", *LOADING, *THRESHOLDS, "--split", "--json")
     add("model", metavar="MODEL", help=MODEL)
@@ -90,6 +114,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command("data", "count a data set's images, boxes and classes, and name its flaws", "--json")
     add("data", metavar="DATA", help=DATA)
+
+    add = command("bench", "time a model: latency by stage, and throughput", *LOADING, *THRESHOLDS, "--json")
+    add("model", metavar="MODEL", help=MODEL)
+    add("--data", metavar="DATA", help="images to time it on (default: generated 1280x720 frames)")
+    add("--seconds", type=float, default=3.0, metavar="S", help="how long to measure (default 3)")
+
+    command("doctor", "say what is installed, what will work, and what to install for the rest", "--json")
     return parser
 
 
@@ -109,8 +140,11 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "train, val, test or all (default: the first that there is of val, test, all)",
     },
+    "--classes": {"type": words, "metavar": "A,B", "help": "find only these classes, by name or label"},
+    "--agnostic-nms": {"action": "store_true", "help": "let boxes of different classes suppress each other"},
     "--json": {"action": "store_true", "help": "print one JSON document"},
 }
-LOADING = ("--weights", "--names", "--device", "--threads")
+FILTERS = ("--classes", "--agnostic-nms")
+LOADING = ("--weights", "--names", "--device", "--threads", *FILTERS)
 THRESHOLDS = ("--score-threshold", "--iou-threshold")
 DETECTOR_OPTIONS = tuple(option[2:].replace("-", "_") for option in (*LOADING, *THRESHOLDS))

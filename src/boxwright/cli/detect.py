@@ -1,55 +1,56 @@
 """`boxwright detect`."""
 
-import json
 import os
 import sys
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from tqdm import tqdm
 
-from boxwright.cli import FAILED
+from boxwright.cli import FAILED, writers
 from boxwright.cli.arguments import DETECTOR_OPTIONS, given
 from boxwright.errors import InputError
 from boxwright.runtime import Detector
-from boxwright.runtime.draw import draw, save_picture
-from boxwright.runtime.images import find_images, is_image_name, to_pixels
+from boxwright.runtime.detector import Result
+from boxwright.runtime.sources import is_video, list_files
 
 
 def run(arguments: Namespace) -> int:
-    paths = list(dict.fromkeys(path for source in arguments.sources for path in find_images(source)))
-    pictures = picture_paths(paths, Path(arguments.output)) if arguments.output else {}
-    detector = Detector(arguments.model, **given(arguments, *DETECTOR_OPTIONS))
-    results, errors = [], []
-    for path in tqdm(paths, unit=" images", leave=False, delay=1, disable=None):
+    # FFmpeg's and OpenCV's own complaints would come on top of the one sentence that says what is wrong.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    sources: list[Path | int] = []
+    for source in arguments.sources:
+        sources += [int(source)] if source.isdecimal() and not Path(source).exists() else list_files(source)
+    sources = list(dict.fromkeys(sources))
+    targets = writers.annotated_paths(sources, Path(arguments.output)) if arguments.output else {}
+    coco_results, coco_ids = map(Path, arguments.coco) if arguments.coco else (None, None)
+    inputs = [path for path in (*sources, Path(arguments.model), coco_ids) if isinstance(path, Path)]
+    writers.refuse_overlap(inputs, [Path(path) for path in (*targets.values(), arguments.jsonl, coco_results) if path])
+    errors: list[str] = []
+
+    def skip(error: InputError) -> None:
+        errors.append(str(error))
+        tqdm.write(f"boxwright: {error}", sys.stderr)
+
+    with Detector(arguments.model, **given(arguments, *DETECTOR_OPTIONS)) as detector, ExitStack() as stack:
+        outputs = [writers.annotated(targets, detector.classes)] if targets else []
+        if arguments.jsonl:
+            outputs.append(writers.json_lines(Path(arguments.jsonl), detector.classes))
+        if coco_results and coco_ids:
+            outputs.append(writers.coco_results(coco_results, coco_ids, sources, detector.classes))
+        outputs.append(writers.json_document(detector, errors) if arguments.json else writers.summary(detector.classes))
+        takers: list[Callable[[Result], None]] = [stack.enter_context(output) for output in outputs]
+        total = None if any(map(is_video, sources)) else len(sources)
+        results = tqdm(
+            detector.stream(sources, on_error=skip), total=total, unit=" frames", leave=False, delay=1, disable=None
+        )
         try:
-            image = to_pixels(path)
-        except InputError as error:
-            errors.append({"image": str(path), "error": str(error)})
-            tqdm.write(f"boxwright: {error}", sys.stderr)
-            continue
-        found = detector(image)
-        if pictures:
-            save_picture(pictures[path], draw(image, found, detector.classes))
-        records = found.to_records(detector.classes)
-        if arguments.json:
-            results.append({"image": str(path), "height": len(image), "width": image.shape[1], "detections": records})
-        else:
-            counts = Counter(record["name"] for record in records)
-            tqdm.write(f"{path}: {', '.join(f'{count} {name}' for name, count in counts.items()) or 'nothing'}")
-    if arguments.json:
-        print(json.dumps({"backend": detector.backend, "images": results, "errors": errors}))
+            for result in results:
+                for take in takers:
+                    take(result)
+        except KeyboardInterrupt:
+            if not any(isinstance(source, int) for source in sources):  # It is how a camera's recording ends.
+                raise
     return FAILED if errors else 0
-
-
-def picture_paths(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
-    """Where each image's picture goes: its path below the images' common folder, so that no two collide."""
-    full = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (a link keeps its own name)
-    common = os.path.commonpath([path.parent for path in full])
-    targets = [folder / path.relative_to(common) for path in full]
-    targets = [target if is_image_name(target.name) else target.with_name(f"{target.name}.jpg") for target in targets]
-    if not {path.resolve() for path in paths}.isdisjoint(target.resolve() for target in targets):
-        raise InputError(f"Pictures written to {folder} would replace the images themselves: choose another folder.")
-    return dict(zip(paths, targets, strict=True))

@@ -19,7 +19,10 @@ def run(arguments: Namespace) -> int:
     split, samples = dataset.split(arguments.split)
     label_map = dataset.label_map(detector.classes)
     logging.getLogger("boxwright").info("Scoring the split %s, of %d images.", split, len(samples))
-    found = [detector(sample.path) for sample in tqdm(samples, unit=" images", leave=False, disable=None)]
+    results = detector.stream(sample.path for sample in samples)
+    found = [
+        result.detections for result in tqdm(results, total=len(samples), unit=" images", leave=False, disable=None)
+    ]
     scores = metrics.score(samples, found, dataset.classes, label_map)
     print(json.dumps({**scores.to_record(), "split": split, "backend": detector.backend}) if arguments.json else scores)
     return 0

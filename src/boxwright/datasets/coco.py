@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from boxwright.datasets.dataset import Sample
+from boxwright.datasets.dataset import Sample, match_classes
 from boxwright.datasets.labels import Box, make_sample, stated_frame
-from boxwright.datasets.locate import Tree, missing_image, note_unlabelled
+from boxwright.datasets.locate import Tree, fold, missing_image, note_unlabelled, parts_of
 from boxwright.errors import InputError
 from boxwright.files import read_text
 
@@ -89,6 +89,32 @@ def _read_document(
         frame = stated_frame(float(image.get("height") or 0), float(image.get("width") or 0))
         samples[found] = make_sample(found, f"{path} ({image['file_name']})", boxes[key], frame, notes)
     return list(samples.values())
+
+
+def result_ids(path: Path, images: Sequence[Any], model_classes: Sequence[str]) -> tuple[dict[Any, Any], list[Any]]:
+    """The id that the COCO file `path` gives each of `images`, and the category id, or None, of each class."""
+    document = load_json(path)
+    try:
+        document = {"annotations": [], **document}  # COCO's own test sets come without.
+        named: dict[str, list[Any]] = defaultdict(list)
+        for image in document["images"]:
+            named[fold(parts_of(image["file_name"])[-1])].append(image["id"])
+        categories = _real_categories(document)
+        classes = tuple(str(category["name"]).strip() for category in categories)
+        labelled = {_id(annotation["category_id"]) for annotation in document["annotations"]}
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{path} is not a COCO file with images and categories.") from error
+    ids = {image: named[fold(Path(str(image)).name)] for image in images}
+    for image, found in ids.items():
+        if len(found) != 1:
+            raise InputError(f"{path} lists {len(found)} images with the name of {image}, so its id is not known.")
+    used = {
+        name
+        for name, category in zip(classes, categories, strict=True)
+        if not labelled or _id(category["id"]) in labelled
+    }
+    labels = match_classes(model_classes, classes, used, path)
+    return {image: found[0] for image, found in ids.items()}, [categories[n]["id"] if n >= 0 else None for n in labels]
 
 
 def _id(value: Any) -> str:

@@ -1,0 +1,45 @@
+"""The images that a check or a calibration runs on."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from boxwright.datasets import Dataset, Sample, read_dataset
+from boxwright.datasets.discover import NoLabelsError
+from boxwright.datasets.shapes import draw_shapes
+from boxwright.files import StrPath
+from boxwright.runtime.images import ImageSource, find_images, is_image_name
+
+Data = StrPath | Iterable[ImageSource]
+GENERATED = 16
+
+
+class Images(NamedTuple):
+    sources: Iterable[ImageSource]
+    # Where they have labels:
+    dataset: Dataset | None = None
+    samples: list[Sample] | None = None
+
+
+def images_of(data: Data | None, split: str | None = None, preferred: str | None = None) -> Images:
+    """The images of a data set's `split`, of a folder, of one file or of an iterable. None gives generated ones.
+
+    With no `split`, it is `preferred` if the data set has that, and else the data set's default.
+    """
+    if data is None:
+        return Images([draw_shapes(np.random.default_rng(seed))[0] for seed in range(GENERATED)])
+    if not isinstance(data, str | os.PathLike):
+        return Images(data)
+    if is_image_name(Path(data).name):
+        return Images([data])
+    try:
+        dataset = read_dataset(data)
+    except NoLabelsError:
+        if split is not None:
+            raise
+        return Images(find_images(data))
+    _, samples = dataset.split(split or (preferred if preferred in dataset.splits else None))
+    return Images([sample.path for sample in samples], dataset, samples)

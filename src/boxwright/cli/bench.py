@@ -1,0 +1,81 @@
+"""`boxwright bench`."""
+
+import json
+import math
+import time
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+
+import cv2
+import numpy as np
+
+from boxwright.cli.arguments import DETECTOR_OPTIONS, given
+from boxwright.errors import expect
+from boxwright.export.images import images_of
+from boxwright.runtime import Detector
+from boxwright.runtime.images import Pixels, to_pixels
+
+MOST_IMAGES, GENERATED_SIZE, WARM_UP_RUNS = 16, (1280, 720), 3
+
+
+def run(arguments: Namespace) -> int:
+    expect(0 < arguments.seconds < math.inf, "seconds", "a number above 0", arguments.seconds)
+    frames = [to_pixels(image) for image in islice(images_of(arguments.data).sources, MOST_IMAGES)]
+    if not arguments.data:
+        frames = [np.asarray(cv2.resize(frame, GENERATED_SIZE), np.uint8) for frame in frames]
+    with Detector(arguments.model, **given(arguments, *DETECTOR_OPTIONS)) as detector:
+        times, seconds, batch = (
+            _stage_times(detector, frames, arguments.seconds / 3),
+            arguments.seconds / 3,
+            detector.max_batch,
+        )
+        # Apart from the stages, as timing those makes a GPU wait after each, and skips the CUDA graph.
+        supply = cycle(frames)
+        times["total"] = _repeat(lambda: detector(next(supply)), seconds)
+        batches = _repeat(lambda: detector(list(islice(supply, batch))), seconds)
+    latency = {
+        stage: {"median_ms": 1000 * float(np.median(values)), "p99_ms": 1000 * float(np.percentile(values, 99))}
+        for stage, values in times.items()
+    }
+    rate = batch * len(batches) / sum(batches)
+    if arguments.json:
+        record = {"backend": detector.backend, "runs": len(times["total"]), "latency": latency}
+        print(json.dumps({**record, "batch": batch, "images_per_second": rate}))
+        return 0
+    print(f"{'one image':22} median ms   p99 ms")
+    for stage, figures in latency.items():
+        print(f"{stage:22} {figures['median_ms']:9.3f} {figures['p99_ms']:8.3f}")
+    print(f"{rate:.1f} images a second at batch {batch}; latency from {len(times['total'])} runs")
+    return 0
+
+
+def _stage_times(detector: Detector, frames: Sequence[Pixels], seconds: float) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = defaultdict(list)
+    supply, last = cycle(frames), 0.0
+
+    def lap(stage: str) -> None:
+        nonlocal last
+        times[stage].append(time.perf_counter() - last)
+        last = time.perf_counter()
+
+    def once() -> None:
+        nonlocal last
+        last = time.perf_counter()
+        detector.detect_frames([next(supply)], lap)
+
+    _repeat(once, seconds)
+    return {stage: values[WARM_UP_RUNS:] for stage, values in times.items()}
+
+
+def _repeat(work: Callable[[], object], seconds: float) -> list[float]:
+    """How long each run of `work` takes, once it is warm."""
+    for _ in range(WARM_UP_RUNS):
+        work()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not times:
+        work()
+        times.append(time.perf_counter() - start)
+    return times

@@ -1,0 +1,161 @@
+"""What `boxwright detect` writes. Each writer takes one result at a time, and holds none of them."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any, TextIO
+
+import cv2
+from tqdm import tqdm
+
+from boxwright.datasets import coco
+from boxwright.errors import InputError
+from boxwright.files import replacing
+from boxwright.runtime import Detector
+from boxwright.runtime.detector import Result
+from boxwright.runtime.draw import draw, save_picture
+from boxwright.runtime.images import is_image_name
+from boxwright.runtime.sources import is_video
+
+Source = Path | int
+Taker = Callable[[Result], None]
+DEFAULT_FPS = 30.0
+
+
+def annotated_paths(sources: Sequence[Source], folder: Path) -> dict[Source, Path]:
+    """Where each source's annotated copy goes: its path below the sources' common folder, so that no two collide."""
+    files = {source: Path(os.path.abspath(source)) for source in sources if isinstance(source, Path)}  # noqa: PTH100 (a link keeps its name)
+    common = os.path.commonpath([path.parent for path in files.values()] or [Path()])
+    targets: dict[Source, Path] = {
+        source: folder / f"camera{source}.mp4" for source in sources if isinstance(source, int)
+    }
+    for source, path in files.items():
+        target, suffix = folder / path.relative_to(common), ".mp4" if is_video(path) else ".jpg"
+        keeps_name = is_image_name(path.name) or path.suffix.lower() == suffix
+        targets[source] = target if keeps_name else target.with_name(target.name + suffix)
+    return targets
+
+
+def refuse_overlap(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
+    taken = {path.resolve() for path in inputs}
+    for path in outputs:
+        if path.resolve() in taken:
+            raise InputError(f"Writing {path} would replace an input or another output: choose another place.")
+        taken.add(path.resolve())
+
+
+@contextmanager
+def annotated(targets: Mapping[Source, Path], classes: Sequence[str]) -> Iterator[Taker]:
+    with ExitStack() as video:
+        add_frame: Callable[[Any], None]
+
+        def take(result: Result) -> None:
+            nonlocal add_frame
+            assert result.source is not None
+            picture = draw(result.image, result.detections, classes)
+            if not result.frame:
+                video.close()
+            if result.frame is None:
+                return save_picture(targets[result.source], picture)
+            if result.frame == 0:
+                add_frame = video.enter_context(_video(targets[result.source], picture.shape[1::-1], result.fps))
+            add_frame(picture)
+
+        yield take
+
+
+@contextmanager
+def _video(path: Path, size: tuple[int, ...], fps: float | None) -> Iterator[Callable[[Any], None]]:
+    with replacing(path) as partial:
+        writer, frames = (
+            cv2.VideoWriter(str(partial.absolute()), cv2.VideoWriter.fourcc(*"mp4v"), fps or DEFAULT_FPS, size),
+            0,
+        )
+
+        def add(picture: Any) -> None:
+            nonlocal frames
+            writer.write(cv2.cvtColor(cv2.resize(picture, size), cv2.COLOR_RGB2BGR))  # A stream may change size.
+            frames += 1
+
+        try:
+            yield add
+        finally:
+            writer.release()
+        if (
+            cv2.VideoCapture(str(partial.absolute())).get(cv2.CAP_PROP_FRAME_COUNT) < frames
+        ):  # The writer reports nothing.
+            raise InputError(f"{path} cannot be written whole: check the free space.")
+
+
+def _record(result: Result, classes: Sequence[str]) -> dict[str, Any]:
+    frame = {} if result.frame is None else {"frame": result.frame}
+    size = {"height": result.image.shape[0], "width": result.image.shape[1]}
+    return {"image": str(result.source), **frame, **size, "detections": result.detections.to_records(classes)}
+
+
+def _list_writer(file: TextIO) -> Callable[[Any], None]:
+    """Writes each item of a JSON list, with the commas between."""
+    commas = chain([""], repeat(",\n"))
+    return lambda item: print(next(commas), json.dumps(item), sep="", end="", file=file)
+
+
+@contextmanager
+def json_document(detector: Detector, errors: Sequence[str]) -> Iterator[Taker]:
+    print(f'{{"backend": {json.dumps(detector.backend)}, "images": [')
+    write = _list_writer(sys.stdout)
+    try:
+        yield lambda result: write(_record(result, detector.classes))
+    finally:
+        print(f'\n], "errors": {json.dumps(errors)}}}')
+
+
+@contextmanager
+def json_lines(path: Path, classes: Sequence[str]) -> Iterator[Taker]:
+    with replacing(path) as partial, partial.open("w") as file:
+        yield lambda result: print(json.dumps(_record(result, classes)), file=file)
+
+
+@contextmanager
+def coco_results(path: Path, annotations: Path, sources: Sequence[Source], classes: Sequence[str]) -> Iterator[Taker]:
+    image_ids, category_ids = coco.result_ids(annotations, sources, classes)
+    with replacing(path) as partial, partial.open("w") as file:
+        write = _list_writer(file)
+
+        def take(result: Result) -> None:
+            for box in result.detections.to_records(classes):
+                (x1, y1, x2, y2), category = box["box"], category_ids[box["label"]]
+                if category is not None:
+                    ids = {"image_id": image_ids[result.source], "category_id": category}
+                    write({**ids, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": box["score"]})
+
+        file.write("[")
+        yield take
+        file.write("]\n")
+
+
+@contextmanager
+def summary(classes: Sequence[str]) -> Iterator[Taker]:
+    """One line for each image or video."""
+    counts: Counter[str] = Counter()
+    source, frames = None, 0
+
+    def finish() -> None:
+        if frames:
+            found = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
+            tqdm.write(f"{source}: {found}{f' in {frames} frames' if is_video(source) else ''}")
+
+    def take(result: Result) -> None:
+        nonlocal source, frames
+        if not result.frame:
+            finish()
+            counts.clear()
+        source, frames = result.source, (result.frame or 0) + 1
+        counts.update(classes[label] for label in result.detections.labels.tolist())
+
+    yield take
+    finish()

@@ -1,0 +1,124 @@
+import json
+import logging
+import re
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import numpy_helper
+
+from boxwright import Detector, metrics
+from boxwright.datasets import read_dataset
+from boxwright.export import assert_parity, build_engine, check_parity, export_onnx
+from boxwright.plugins.cuda import driver
+from boxwright.runtime import Detections
+from boxwright.runtime.backends import LoadOptions, open_backend
+from boxwright.runtime.images import to_pixels
+from boxwright.runtime.preprocess import preprocess
+from boxwright.training import load_model
+from tests.export.test_parity import change_an_anchor, edited, swap_channels
+from tests.support import assert_one_sentence, shared
+
+
+@pytest.fixture(scope="module", params=["fp16", "int8"])
+def lowered(request, checkpoint, shapes, tmp_path_factory):
+    path = tmp_path_factory.mktemp("lowered") / f"{request.param}.onnx"
+    export_onnx(checkpoint, path, precision=request.param, calibration=sorted((shapes / "train").iterdir())[:32])
+    return path
+
+
+def assert_builds(path, *modes):
+    pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX, from the rtx extra")
+    for mode in modes if driver.why_no_gpu() else ():
+        engine = build_engine(path, path.with_suffix(".engine"), mode)
+        assert len(engine.plan) > 1000 and engine.card == Detector(path).card
+        assert not engine.program or engine.program.half_scores == (engine.card.precision != "fp32")
+
+
+def test_the_precision_is_in_the_graph(lowered):
+    model = onnx.load(lowered)
+    onnx.checker.check_model(model, full_check=True)
+    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    assert {value.dtype for value in values.values() if value.ndim == 4 and value.size > 3} == {np.dtype(np.float16)}
+    quantisers = [node for node in model.graph.node if node.op_type == "QuantizeLinear"]
+    assert bool(quantisers) == (lowered.stem == "int8")
+    for source, scale, zero in (node.input for node in quantisers):
+        assert values[zero].dtype == np.int8 and not values[zero].any()
+        assert values[scale].shape == (values[source].shape[:1] if source in values else ())
+    assert_builds(lowered, "split", "portable")
+
+
+def test_a_cpu_really_rounds_each_layer(lowered, exported, pictures):
+    def heads(path):
+        backend = open_backend(path, LoadOptions("cpu"))
+        return backend.heads(preprocess(backend.card, [to_pixels(pictures[0])])[0])[0]
+
+    low, full = heads(lowered), heads(exported)
+    assert np.array_equal(low, low.astype(np.float16)) and (low != full.astype(np.float16)).mean() > 0.2
+
+
+def test_parity_has_tolerances_for_it(lowered, checkpoint, shapes, tmp_path):
+    report = assert_parity(checkpoint, lowered, shapes)
+    assert report.precision == lowered.stem and report.boxes > 16
+    for edit, stage in ((change_an_anchor, "boxes"), (swap_channels, "input")):
+        assert check_parity(checkpoint, edited(lowered, tmp_path, edit), shapes).first_mismatch == stage
+
+
+def overflowing(checkpoint, layers):
+    """The same function, with a million times larger values from the first of `layers` until the one after them."""
+    model = load_model(checkpoint)
+    with torch.no_grad():
+        for index in layers:
+            for tensor in (model.network.layers[index].norm.weight, model.network.layers[index].norm.bias):
+                tensor *= 1e6
+            model.network.layers[index + 1].conv.weight /= 1e6
+    return model
+
+
+def test_a_layer_that_overflows_stays_in_fp32(checkpoint, exported, pictures, tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "boxwright"):
+        export_onnx(overflowing(checkpoint, [0]), tmp_path / "m.onnx", precision="fp16", calibration=pictures)
+    assert re.search(r"Left in fp32: .*layers\.0\.conv.*layers\.1\.conv", caplog.text)
+    assert metrics.agreement(Detector(exported, 0.01)(pictures), Detector(tmp_path / "m.onnx", 0.01)(pictures)) > 0.98
+
+
+def test_nothing_is_written_over_budget(checkpoint, shapes, tmp_path, cli):
+    options = ("--precision", "int8", "--calibration", shapes / "test", "--min-agreement", 0.9999)
+    assert_one_sentence(cli("export", checkpoint, "-o", tmp_path / "m.onnx", *options), "No int8 model keeps to")
+    assert_one_sentence(cli("export", checkpoint, "-o", tmp_path / "m.onnx", *options[:2]), "calibration")
+    assert not list(tmp_path.iterdir())
+
+
+def test_labels_give_the_cost_in_map(checkpoint, shapes, tmp_path, cli):
+    status, _, errors = cli(
+        "export", checkpoint, "-o", tmp_path / "m.onnx", "--precision", "fp16", "--calibration", shapes
+    )
+    assert status == 0 and re.search(r"On 160 images, agreement .* mAP@\[\.5:\.95\] changes by [-+]0\.00", errors)
+
+
+def test_agreement():
+    def one(box, score, label=0):
+        return [Detections(np.array([box], np.float32), np.array([score], np.float32), np.array([label]))]
+
+    same = one([0, 0, 10, 10], 0.8)
+    others = (same, one([0, 0, 10, 5], 0.4), one([0, 0, 10, 10], 0.8, 1), [same[0][:0]])
+    assert [metrics.agreement(same, other) for other in others] == pytest.approx([1, 0.25, 0, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolo-fastest-1.1-xl"])
+def test_yolo_fastest_keeps_its_accuracy(name, tmp_path, caplog, cli):
+    """Calibrated on ten VOC photographs, and scored on all of the COCO ones."""
+    model, data = load_model(shared(f"data/darknet/{name}.cfg")), shared("data/coco")
+    calibration, scores = [sample.path for sample in read_dataset(shared("data/exports/cvat")).samples], {}
+    for precision in ("fp32", "fp16", "int8"):
+        with caplog.at_level(logging.INFO, "boxwright"):
+            export_onnx(model, tmp_path / f"{precision}.onnx", precision=precision, calibration=calibration)
+        scores[precision] = json.loads(
+            cli("eval", tmp_path / f"{precision}.onnx", data, "--json", "--device", "cpu")[1]
+        )["map"]
+        assert_builds(tmp_path / f"{precision}.onnx", "split")
+    print(scores, caplog.text)
+    assert scores["fp32"] - scores["fp16"] <= 0.002 and scores["fp32"] - scores["int8"] <= 0.01
+    assert int(re.search(r"(\d+)% of convolution multiply-adds are int8", caplog.text)[1]) >= 70
+    assert name == "yolo-fastest-1.1" or scores["fp32"] == pytest.approx(0.2084, abs=0.005)

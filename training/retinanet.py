@@ -1,0 +1,152 @@
+"""RetinaNet: torchvision's modules and state dicts, and a small one to train."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection import RetinaNet, retinanet_resnet50_fpn, retinanet_resnet50_fpn_v2
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
+from torchvision.models.detection.retinanet import RetinaNetHead
+from torchvision.models.resnet import BasicBlock, ResNet
+
+from boxwright.errors import InputError, expect
+from boxwright.runtime import ModelCard
+from boxwright.training.boxes import corners
+from boxwright.training.model import Loss, LossTerms, Model, Network
+from boxwright.training.modules import wrap_module
+from boxwright.training.settings import TrainSettings
+
+ASPECT_RATIOS = (0.5, 1.0, 2.0)
+CLASS_KEY, BOX_KEY = "head.classification_head.cls_logits.weight", "head.regression_head.bbox_reg.weight"
+
+
+class Heads(nn.Module):
+    """A torchvision RetinaNet up to its last convolutions: per level, box deltas and then class logits."""
+
+    def __init__(self, retinanet: Any) -> None:
+        super().__init__()
+        self.retinanet: Any = retinanet
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        features, head, outputs = self.retinanet.backbone(images), self.retinanet.head, []
+        for level in [features] if isinstance(features, Tensor) else features.values():
+            deltas = head.regression_head.bbox_reg(head.regression_head.conv(level))
+            if set(weights := self.retinanet.box_coder.weights) != {1}:
+                deltas = deltas / deltas.new_tensor(tuple(weights) * (deltas.shape[1] // 4))[:, None, None]
+            outputs += [deltas, head.classification_head.cls_logits(head.classification_head.conv(level))]
+        return outputs
+
+
+def from_module(retinanet: Any) -> Model:
+    """It keeps the module's normalisation, anchors, box coding, size clamp and top-k limits."""
+    transform = retinanet.transform
+    sides = transform.fixed_size[::-1] if transform.fixed_size else (transform.min_size[-1], transform.max_size)
+    height, width = (-(-side // 32) * 32 for side in sides)
+    return wrap_module(
+        Heads(retinanet),
+        classes=[str(label) for label in range(retinanet.head.classification_head.num_classes)],
+        size=(height, width),
+        coding="deltas",
+        scoring="sigmoid",
+        anchors=[level.cpu() for level in retinanet.anchor_generator.cell_anchors],
+        resize="stretch" if transform.fixed_size else "letterbox",
+        mean=transform.image_mean,
+        std=transform.image_std,
+        clip="before_nms",
+        max_log_size=retinanet.box_coder.bbox_xform_clip,
+        nms_top_k=retinanet.topk_candidates,
+        keep_top_k=retinanet.detections_per_img,
+    )
+
+
+def from_state_dict(
+    weights: Mapping[str, Tensor],
+    source: object,
+    anchor_sizes: Sequence[Sequence[float]] | None = None,
+    aspect_ratios: Sequence[float] | None = None,
+) -> Model:
+    """Either ResNet-50 FPN variant. A state dict does not hold the anchors, so any but the default must be given."""
+    sizes, ratios = anchor_sizes or _octaves((32, 64, 128, 256, 512)), aspect_ratios or ASPECT_RATIOS
+    anchors = len(weights[BOX_KEY]) // 4
+    if [len(level) * len(ratios) for level in sizes] != [anchors] * 5:
+        raise InputError(
+            f"{source} has {anchors} anchors on each of 5 levels: give --anchor-sizes and --aspect-ratios to match."
+        )
+    expect(
+        min(*ratios, *(min(level) for level in sizes)) > 0, "anchor sizes and aspect ratios", "numbers above 0", sizes
+    )
+    second = "head.classification_head.conv.0.1.weight" in weights
+    retinanet = (retinanet_resnet50_fpn_v2 if second else retinanet_resnet50_fpn)(weights_backbone=None)
+    retinanet.anchor_generator = AnchorGenerator(tuple(map(tuple, sizes)), (tuple(ratios),) * 5)
+    retinanet.head = RetinaNetHead(
+        256, anchors, len(weights[CLASS_KEY]) // anchors, partial(nn.GroupNorm, 32) if second else None
+    )
+    try:
+        retinanet.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"{source} is a RetinaNet, but not on ResNet-50 FPN: export its module from Python."
+        ) from error
+    return from_module(retinanet.eval())
+
+
+class SmallRetinaNet(Heads, Network):
+    """A ten-layer ResNet, a 64-channel pyramid and torchvision's heads, anchors, matching and focal loss."""
+
+    WIDTH, SIZE = 64, 320
+
+    def __init__(self) -> None:
+        taps = {"layer2": "0", "layer3": "1", "layer4": "2"}
+        backbone = BackboneWithFPN(ResNet(BasicBlock, [1, 1, 1, 1]), taps, [128, 256, 512], self.WIDTH)
+        anchors = AnchorGenerator(_octaves((16, 32, 64, 128)), (ASPECT_RATIOS,) * 4)
+        sizes = {"min_size": self.SIZE, "max_size": self.SIZE}
+        super().__init__(RetinaNet(backbone, 1, **sizes, anchor_generator=anchors, head=self._head(1)))
+        self.architecture, self.card = {"family": "retinanet"}, from_module(self.retinanet).card
+
+    def fit_heads(self, card: ModelCard) -> None:
+        self.retinanet.head = self._head(len(card.classes))
+
+    def retarget(self, card: ModelCard, classes: Sequence[str], settings: TrainSettings) -> ModelCard:
+        for name in ("arc", "box_loss", "matching", "label_smoothing"):
+            given = getattr(settings, name)
+            expect(given == getattr(TrainSettings, name), name, "none, as RetinaNet has a loss of its own", given)
+        head = self.retinanet.head.classification_head
+        if tuple(classes) != card.classes:
+            head.cls_logits, head.num_classes = self._head(len(classes)).classification_head.cls_logits, len(classes)
+        return replace(card, classes=tuple(classes), operator=replace(card.operator, classes=len(classes)))
+
+    def make_loss(self, card: ModelCard, settings: TrainSettings) -> Loss:
+        levels, generator = card.operator.levels, self.retinanet.anchor_generator
+        strides = [[torch.tensor(int(stride)) for stride in level.strides[::-1]] for level in levels]
+        anchors = torch.cat(generator.grid_anchors([[level.height, level.width] for level in levels], strides))
+
+        def loss(heads: Sequence[Tensor], targets: Tensor) -> LossTerms:
+            batch, targets = len(heads[0]), targets.to(heads[0].device)
+            boxes = corners(targets[:, 2:]) * targets.new_tensor(card.size[::-1] * 2)
+            owners = (targets[:, 0] == image for image in range(batch))
+            wanted = [{"boxes": boxes[own], "labels": targets[own, 1].long()} for own in owners]
+            outputs = {
+                name: torch.cat(
+                    [head.float().permute(0, 2, 3, 1).reshape(batch, -1, columns) for head in heads[first::2]], 1
+                )
+                for first, (name, columns) in enumerate((("bbox_regression", 4), ("cls_logits", len(card.classes))))
+            }
+            terms = self.retinanet.compute_loss(wanted, outputs, [anchors.to(targets.device)] * batch)
+            box, cls = terms["bbox_regression"], terms["classification"]
+            return LossTerms(box, torch.zeros_like(box), cls, box + cls)
+
+        return loss
+
+    def _head(self, classes: int) -> Any:
+        head = RetinaNetHead(self.WIDTH, 9, classes, partial(nn.GroupNorm, 8))
+        head.regression_head._loss_type = "giou"  # As torchvision's own second variant sets it.
+        return head
+
+
+def _octaves(sizes: Sequence[int]) -> Any:
+    """Three anchor sizes a level, a third of an octave apart."""
+    return tuple(tuple(int(size * 2 ** (third / 3)) for third in range(3)) for size in sizes)
