@@ -180,6 +180,7 @@ def _greedy_nms(spec: OperatorSpec, boxes: Value, values: Value, labels: Value, 
         width = g.op("Min", right, x2) - g.op("Max", left, x1) + extra
         shared = width * (g.op("Min", bottom, y2) - g.op("Max", top, y1) + extra)
         apart = (x1 > right) | (x2 < left) | (y1 > bottom) | (y2 < top)
+        apart = apart if extra else apart | shared.equals(0.0)
         overlap = apart.where(0.0, _without_nan(shared / (area + areas - shared), math.inf))
         if spec.nms_eta < 1:
             worst = rivals.where(g.op("Max", before[1], overlap), before[1])

@@ -144,6 +144,8 @@ def _overlaps(box: Tensor, others: Tensor, extra: float) -> Tensor:
 
     apart = ((others[:, :2] > box[2:]) | (others[:, 2:] < box[:2])).any(1)
     shared = (torch.minimum(box[2:], others[:, 2:]) - torch.maximum(box[:2], others[:, :2]) + extra).prod(1)
+    if not extra:  # Continuous boxes that share no area do not overlap, even if they have none.
+        apart |= shared == 0
     return torch.where(apart, 0, shared / (area(box) + area(others) - shared))
 
 

@@ -9,6 +9,9 @@ from boxwright.plugins.cuda import driver
 if driver.why_no_gpu():
     os.environ["TRITON_INTERPRET"] = "1"
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores between them.
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

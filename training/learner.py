@@ -25,7 +25,7 @@ class DivergedError(BoxwrightError):
 
 class Learner:
     def __init__(self, model: Model, settings: TrainSettings, team: Team) -> None:
-        self._settings, self._team, device = settings, team, team.device
+        self._peak_rate, self._team, device = settings.learning_rate or model.network.learning_rate, team, team.device
         self._network = model.network.to(device, memory_format=torch.channels_last).train()
         self.average = Model(copy.deepcopy(self._network).eval().requires_grad_(False), model.card)
         self._normalise, self._shared = Normalise(model.card).to(device), team.share(self._network)
@@ -35,7 +35,7 @@ class Learner:
             {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": WEIGHT_DECAY},
             {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
-        self._optimiser = torch.optim.AdamW(groups, settings.learning_rate, betas=(0.9, 0.99), fused=True)
+        self._optimiser = torch.optim.AdamW(groups, self._peak_rate, betas=(0.9, 0.99), fused=True)
         self.precision = _training_precision(device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
 
@@ -43,7 +43,7 @@ class Learner:
         """Learn from one batch, and return its box, objectness and class losses."""
         rate = min((progress + 1e-3) / WARM_UP, 1 - (1 - FINAL_RATE) * progress)
         for group in self._optimiser.param_groups:
-            group["lr"] = self._settings.learning_rate * rate
+            group["lr"] = self._peak_rate * rate
         images = self._normalise(batch.images.to(self._team.device, non_blocking=True))
         with torch.autocast(images.device.type, self.precision, enabled=self.precision != torch.float32):
             heads = self._shared(images)

@@ -33,9 +33,11 @@ class Network(nn.Module):
     Attributes:
         architecture: JSON from which `sources.FAMILIES` builds the network again. It has the key `family`.
         card: the model card of the network as it was built.
+        learning_rate: the peak rate that suits the family.
     """
 
     architecture: dict[str, Any]
+    learning_rate = 0.001
     card: ModelCard
 
     def fit_heads(self, card: ModelCard) -> None:

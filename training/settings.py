@@ -18,7 +18,7 @@ class TrainSettings:
     epochs: int | None = None
     minutes: float | None = None
     batch: int = 8
-    learning_rate: float = 0.004
+    learning_rate: float | None = None
     arc: str = "default"
     box_loss: str = "giou"
     matching: str = "all"

@@ -81,6 +81,8 @@ def overlap(box: Any, other: Any, extra: Any) -> Any:
         return extra - extra
     width = min(box[2], other[2]) - max(box[0], other[0]) + extra
     shared = width * (min(box[3], other[3]) - max(box[1], other[1]) + extra)
+    if shared == 0 and extra == 0:
+        return shared
     return shared / (_area(box, extra) + _area(other, extra) - shared)
 
 

@@ -106,6 +106,8 @@ def _suppress(
     width = tl.minimum(right, x2) - tl.maximum(left, x1) + C.extra
     shared = width * (tl.minimum(bottom, y2) - tl.maximum(top, y1) + C.extra)
     apart = (x1 > right) | (x2 < left) | (y1 > bottom) | (y2 < top)
+    if C.extra == 0:
+        apart |= shared == 0
     overlap = tl.where(apart, 0.0, tl.div_rn(shared, area + areas - shared))
     rivals = labels == label
     if C.eta < 1:

@@ -96,7 +96,10 @@ def test_a_retinanet_state_dict(variant, pictures, tmp_path, cli):
     for block in module.modules():
         if hasattr(block, "bn3"):  # Keeps an untrained ResNet's values near 1.
             torch.nn.init.constant_(block.bn3.weight, 0.1)
-    torch.nn.init.normal_(module.head.classification_head.cls_logits.weight, std=0.02 if not flags else 2)
+    for block in module.head.classification_head.conv:  # So that scores spread, and do not tie.
+        torch.nn.init.kaiming_normal_(block[0].weight)
+    torch.nn.init.normal_(module.head.classification_head.cls_logits.weight, std=0.02)
+    torch.nn.init.constant_(module.head.classification_head.cls_logits.bias, -4.6 if not flags else 0)
     safetensors.torch.save_file(module.state_dict(), tmp_path / "r.safetensors")
     command = ("export", tmp_path / "r.safetensors", "-o", tmp_path / "m.onnx", "--size", 128)
     if flags:
@@ -107,10 +110,10 @@ def test_a_retinanet_state_dict(variant, pictures, tmp_path, cli):
 
 def test_a_trained_retinanet(tmp_path):
     dataset = read_dataset(shared("data/bccd"))
-    assert train(dataset, tmp_path, TrainSettings(model="retinanet", size=(128, 128), epochs=5)).map50 > 0.3
+    assert train(dataset, tmp_path, TrainSettings(model="retinanet", size=(160, 160), epochs=6)).map50 > 0.3
     export_onnx(tmp_path / "best.safetensors", tmp_path / "m.onnx")
     module = load_model(tmp_path / "best.safetensors").network.retinanet
-    module.transform.min_size, module.transform.max_size, module.score_thresh = (128,), 128, 0.2
+    module.transform.min_size, module.transform.max_size, module.score_thresh = (160,), 160, 0.2
     assert_as_torchvision(module, tmp_path / "m.onnx", [sample.path for sample in dataset.splits["test"][:6]])
     assert_builds(tmp_path / "m.onnx", "split")
 

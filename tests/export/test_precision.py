@@ -118,7 +118,6 @@ def test_yolo_fastest_keeps_its_accuracy(name, tmp_path, caplog, cli):
             cli("eval", tmp_path / f"{precision}.onnx", data, "--json", "--device", "cpu")[1]
         )["map"]
         assert_builds(tmp_path / f"{precision}.onnx", "split")
-    print(scores, caplog.text)
     assert scores["fp32"] - scores["fp16"] <= 0.002 and scores["fp32"] - scores["int8"] <= 0.01
     assert int(re.search(r"(\d+)% of convolution multiply-adds are int8", caplog.text)[1]) >= 70
     assert name == "yolo-fastest-1.1" or scores["fp32"] == pytest.approx(0.2084, abs=0.005)

@@ -112,6 +112,13 @@ def test_the_two_zeros_tie(backend):
     assert detection_output(*case, backend=backend).boxes[0, :, 0].tolist() == [3, 13, 23]
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_continuous_boxes_with_no_area_do_not_overlap(backend):
+    case = one_row(np.array([0.9, 0.8], np.float32), 0.1)
+    case.heads[0][0, :4] = np.array([5, 5, 0, 4])[:, None, None]
+    assert detection_output(*case, backend=backend).counts.tolist() == [2]
+
+
 def test_cpu_reads_every_float16_exactly():
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)
     spec = OperatorSpec((Level(1, 1, 1),), 2**16, "decoded", "plain", False, "stretch", nms_top_k=-1, keep_top_k=-1)

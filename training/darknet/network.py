@@ -19,6 +19,8 @@ MAX_PARAMETERS = 500_000_000  # An ONNX file holds at most 2 GiB.
 class Darknet(YoloNetwork):
     """Its outputs are those of the convolutions before the [yolo] sections, in the cfg's order."""
 
+    learning_rate = 0.004
+
     def __init__(self, cfg: str, source: str = "The cfg") -> None:
         super().__init__()
         self.architecture = {"family": "darknet", "cfg": cfg}

@@ -50,7 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--epochs", type=int, metavar="N", help="the budget in epochs (default 100)")
     add("--minutes", type=float, metavar="M", help="the budget in minutes")
     add("--batch", type=int, metavar="N", help="images a step, over all processes (default 8)")
-    add("--learning-rate", type=float, metavar="R", help="the peak rate (default 0.004)")
+    add("--learning-rate", type=float, metavar="R", help="the peak rate (default 0.004; 0.001 for timm and retinanet)")
     add("--arc", help="the loss: default, Fdefault, uBCE, uFBCE, uCE or uFCE")
     add("--box-loss", help="iou, giou (default), diou or ciou")
     add("--matching", help="all (default), best or darknet")
