@@ -7,21 +7,30 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import detector, operator_cpu, operator_gpu, training
+from benchmarks import detector, operator_cpu, operator_gpu, training, yolo11
 from benchmarks.subjects import SHARED, Subject
 from boxwright.plugins.cpu.operator import CORES
 
-SUITES = {"cpu": operator_cpu, "gpu": operator_gpu, "detector": detector, "training": training}
+SUITES = {"cpu": operator_cpu, "gpu": operator_gpu, "detector": detector, "training": training, "yolo11": yolo11}
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("--suites", nargs="+", choices=SUITES, default=["cpu", "gpu", "detector"])
 parser.add_argument("--cfg", type=Path, help="a Darknet cfg with its weights beside it, for real heads and Detector")
 parser.add_argument("--images", type=Path, default=SHARED / "coco/val2017", help="a folder of photographs")
 parser.add_argument("--opencv-python", help="a Python that has OpenCV 4")
+parser.add_argument("--ultralytics-python", help="a Python that has ultralytics, for the yolo11 suite")
+parser.add_argument("--long", action="store_true", help="also watch memory over 20,000 frames")
 arguments = parser.parse_args()
 
 print(f"{platform.machine()}, {CORES} cores, Python {platform.python_version()}, torch {torch.__version__}")
 with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-    subject = Subject(Path(scratch), arguments.cfg, arguments.images, arguments.opencv_python)
+    subject = Subject(
+        Path(scratch),
+        arguments.cfg,
+        arguments.images,
+        arguments.opencv_python,
+        arguments.ultralytics_python,
+        arguments.long,
+    )
     for name in arguments.suites:
         SUITES[name].run(subject)

@@ -1,18 +1,22 @@
 """`Detector` from image array to boxes, beside OpenCV 4's DNN module on the same Darknet weights."""
 
+import mmap
+import statistics
 import subprocess
+import sys
+import time
+from itertools import cycle, islice
 from pathlib import Path
 
 import cv2
 import numpy as np
-import onnxruntime
 
 from benchmarks.subjects import Subject
-from benchmarks.timing import heading, race, row
+from benchmarks.timing import heading, outside_peer, race, row
 from boxwright import Detector
 from boxwright.export import export_onnx
-from boxwright.runtime.onnx_file import OnnxFile
-from boxwright.runtime.preprocess import preprocess
+from boxwright.runtime.draw import save_picture
+from boxwright.runtime.frames import to_frame
 
 
 def run(subject: Subject) -> None:
@@ -26,7 +30,7 @@ def run(subject: Subject) -> None:
         "threads",
         "Detector",
         "OpenCV DNN",
-        "network alone",
+        "our network",
         "OpenCV / Detector",
         "% outside the network",
     ]
@@ -34,32 +38,38 @@ def run(subject: Subject) -> None:
     for size in ((640, 480), (1920, 1080)):
         np.save(subject.scratch / "frames.npy", [cv2.resize(image, size) for image in subject.images[:32]])
         for threads in (1, 2):
-            times = _measure(subject, model, subject.scratch / "frames.npy", threads)
-            ours, theirs, network = times.values()
+            ours, theirs, network = _measure(subject, model, subject.scratch / "frames.npy", threads)
             row(f"{size[0]}x{size[1]}", threads, ours, theirs, network, theirs / ours, 100 * (1 - network / ours))
+    _start_up_and_memory(subject, model)
 
 
-def _measure(subject: Subject, model: Path, frames_path: Path, threads: int) -> dict[str, float]:
+def _start_up_and_memory(subject: Subject, model: Path) -> None:
+    save_picture(subject.scratch / "one.jpg", subject.images[0])
+    command = [sys.executable, "-m", "boxwright", "detect", model, subject.scratch / "one.jpg", "--device", "cpu"]
+    seconds = race({"detect": lambda _: subprocess.run(command, check=True, capture_output=True)})["detect"] / 1000
+    print(f"\n`boxwright detect` on one image takes {seconds:.2f} s.")
+    if subject.long:
+        resident = []
+        for number, _ in enumerate(Detector(model).stream(islice(cycle(subject.images), 20_000)), 1):
+            if number in (1000, 20_000):
+                resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6)
+        print(f"Resident memory changes by {resident[1] - resident[0]:+.1f} MB from frame 1,000 to frame 20,000.")
+
+
+def _measure(subject: Subject, model: Path, frames_path: Path, threads: int) -> tuple[float, float, float]:
     cv2.setNumThreads(threads)
-    frames, detector, file = np.load(frames_path), Detector(model, threads=threads, device="cpu"), OnnxFile.read(model)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    network = onnxruntime.InferenceSession(
-        file.up_to(file.heads).SerializeToString(), settings, ["CPUExecutionProvider"]
-    )
-    feeds = [{"images": preprocess(file.card, [frame])[0]} for frame in frames]
-    script, weights = Path(__file__).with_name("opencv_peer.py"), subject.cfg.with_suffix(".weights")
-    command = [subject.opencv_python, script, subject.cfg, weights, frames_path, *file.card.size, threads]
-    with subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+    frames, detector = np.load(frames_path), Detector(model, threads=threads, device="cpu")
+    ends: dict[str, float] = {}
+    networks: list[float] = []
 
-        def ask_peer(turn: int) -> int:
-            print(turn % len(frames), file=peer.stdin, flush=True)
-            return int(peer.stdout.readline())
+    def lap(stage: str) -> None:
+        ends[stage] = time.perf_counter()
 
-        return race(
-            {
-                "ours": lambda turn: detector(frames[turn % len(frames)]),
-                "peer": ask_peer,
-                "network": lambda turn: network.run(None, feeds[turn % len(frames)]),
-            }
-        )
+    def ours(turn: int) -> None:
+        detector.detect_frames([to_frame(frames[turn % len(frames)])], lap)
+        networks.append(1000 * (ends["network"] - ends["preprocess"]))
+
+    arguments = (subject.cfg, subject.cfg.with_suffix(".weights"), frames_path, *detector.card.size, threads)
+    with outside_peer(subject.opencv_python, "opencv_peer.py", *arguments) as peer:
+        times = race({"ours": ours, "peer": peer}, rounds=20)
+    return times["ours"], times["peer"], statistics.median(networks)

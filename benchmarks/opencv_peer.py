@@ -1,9 +1,7 @@
-"""OpenCV 4's DNN module, run in an environment of its own.
-
-For each frame number on standard input, it detects and prints the number of boxes.
-"""
+"""OpenCV 4's DNN module, run in an environment of its own. See `timing.outside_peer`."""
 
 import sys
+import time
 
 import cv2
 import numpy as np
@@ -13,4 +11,6 @@ cv2.setNumThreads(int(threads))
 frames, model = np.load(frames_path), cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(cfg, weights))
 model.setInputParams(1 / 255, (int(width), int(height)))
 for line in sys.stdin:
-    print(len(model.detect(frames[int(line)], 0.25, 0.45)[0]), flush=True)
+    start = time.perf_counter()
+    model.detect(frames[int(line) % len(frames)], 0.25, 0.45)
+    print(time.perf_counter() - start, flush=True)

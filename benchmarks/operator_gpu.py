@@ -13,6 +13,10 @@ from benchmarks.workloads import Workload, workloads
 from boxwright.plugins import detection_output
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.plan import Plan
+from boxwright.plugins.cuda.program import LoadedKernels
+from boxwright.runtime import ModelCard
+from boxwright.runtime.gpu.pipeline import compile_resize
+from boxwright.runtime.preprocess import place
 
 
 def run(subject: Subject) -> None:
@@ -25,6 +29,29 @@ def run(subject: Subject) -> None:
     for workload in workloads(subject):
         for batch in (1, 8, 32):
             _measure(workload, batch)
+        if (workload.model, workload.scores) == ("YOLOv3 416", "sparse"):
+            around = _around_the_network(workload)
+    print(f"\nResizing a 1080p frame that is on the GPU, and the operator, take {around:.1f} us for YOLOv3 416.")
+
+
+def _around_the_network(workload: Workload) -> float:
+    card = ModelCard(tuple(map(str, range(80))), workload.spec, tuple(map(tuple, workload.anchors.tolist())))
+    kernel, images = (
+        LoadedKernels([compile_resize(card, driver.gpu().sm)]),
+        torch.empty(*card.size, 3, dtype=torch.uint8).cuda(),
+    )
+    others = [torch.tensor(array).cuda() for array in (workload.anchors, workload.sizes(1), workload.thresholds)]
+
+    def call(frame: torch.Tensor, table: torch.Tensor, heads: list[torch.Tensor]) -> None:
+        kernel.launch(1, ((table.data_ptr(), images.data_ptr()),), torch.cuda.current_stream().cuda_stream)
+        detection_output(workload.spec, heads, *others)
+
+    calls = []
+    for heads in workload.batches(1, 2):
+        frame = torch.randint(256, (1080, 1920, 3), dtype=torch.uint8, device="cuda")
+        table = torch.tensor([frame.data_ptr(), 1080, 1920, *frame.stride(), *place(card, 1080, 1920)]).cuda()
+        calls.append(partial(call, frame, table, [torch.from_numpy(head).cuda().half() for head in heads]))
+    return _replay_time(calls)
 
 
 def _measure(workload: Workload, batch: int) -> None:

@@ -48,6 +48,10 @@ class Peer:
         levels = []
         for head, level, corners, sizes in zip(rows, self._spec.levels, self._corners, self._sizes, strict=True):
             raw = _rows(head, self._spec.score_channels)
+            if self._spec.coding == "decoded":
+                centre, half = raw[..., :2].float(), raw[..., 2:4].float() / 2
+                levels.append((torch.cat([centre - half, centre + half], 2), raw[..., 4:]))
+                continue
             chances = raw.sigmoid()
             centre = (chances[..., :2] * level.scale_xy - (level.scale_xy - 1) / 2) * level.stride + corners
             half = raw[..., 2:4].float().exp() * sizes / 2
@@ -57,9 +61,10 @@ class Peer:
     def _yolo_nms(self, levels: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
         selected = []
         for boxes, chances in levels:
-            likely = chances[:, 0] > self._threshold
+            plain = self._spec.scoring == "plain"
+            likely = (chances.amax(1) if plain else chances[:, 0]) > self._threshold
             boxes, chances = boxes[likely], chances[likely]
-            scores = chances[:, :1] * chances[:, 1:]
+            scores = chances if plain else chances[:, :1] * chances[:, 1:]
             sites, labels = torch.nonzero(scores > self._threshold, as_tuple=True)
             best, order = scores[sites, labels].topk(min(len(sites), self._spec.nms_top_k))
             selected.append((boxes[sites[order]], best.float(), labels[order]))

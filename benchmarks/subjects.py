@@ -21,7 +21,9 @@ class Subject:
     scratch: Path
     chosen_cfg: Path | None
     folder: Path
-    opencv_python: str | None
+    opencv_python: str | None = None
+    ultralytics_python: str | None = None
+    long: bool = False
 
     @cached_property
     def trained_cfg(self) -> Path | None:

@@ -1,14 +1,34 @@
 """Timing rivals side by side, and printing tables."""
 
 import statistics
+import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 
-ROUNDS, SECONDS_A_TURN = 5, 0.1
+SECONDS_A_TURN = 0.1
 
 
-def race(rivals: Mapping[str, Callable[[int], object]]) -> dict[str, float]:
+class Seconds(float):
+    """What a rival returns when it has timed itself."""
+
+
+@contextmanager
+def outside_peer(python: str, script: str, *arguments: object) -> Iterator[Callable[[int], Seconds]]:
+    """A rival in an environment of its own. For each number that it reads, the script runs once and prints seconds."""
+    command = list(map(str, [python, "-I", Path(__file__).with_name(script), *arguments]))
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+
+        def ask(turn: int) -> Seconds:
+            print(turn, file=peer.stdin, flush=True)
+            return Seconds(peer.stdout.readline())
+
+        yield ask
+
+
+def race(rivals: Mapping[str, Callable[[int], object]], rounds: int = 5) -> dict[str, float]:
     """Each rival's median milliseconds. They take turns, so that a drift in the machine's speed hits them alike.
 
     A rival is called with a rising number, by which it rotates its inputs.
@@ -17,12 +37,12 @@ def race(rivals: Mapping[str, Callable[[int], object]]) -> dict[str, float]:
     numbers = count()
     for rival in rivals.values():
         rival(next(numbers))
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, rival in rivals.items():
             end = time.perf_counter() + SECONDS_A_TURN
             while (start := time.perf_counter()) < end:
-                rival(next(numbers))
-                times[name].append(time.perf_counter() - start)
+                result = rival(next(numbers))
+                times[name].append(result if isinstance(result, Seconds) else time.perf_counter() - start)
     return {name: 1000 * statistics.median(values) for name, values in times.items()}
 
 

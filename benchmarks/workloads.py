@@ -62,8 +62,7 @@ def workloads(subject: Subject) -> Iterator[Workload]:
         max_log_size=math.log(1000 / 16),
     )
     models = {"RetinaNet 640": (spec, torch.cat(_default_anchorgen().cell_anchors).numpy())}
-    with torch.device("meta"):
-        yolo = Darknet(CFGS["yolov3"]())
+    yolo = Darknet(CFGS["yolov3"]())
     for side in (416, 608):
         card = Model(yolo, yolo.card).resized((side, side)).card
         models[f"YOLOv3 {side}"] = card.operator, card.anchor_table
@@ -71,6 +70,16 @@ def workloads(subject: Subject) -> Iterator[Workload]:
         for scores, threshold in THRESHOLDS.items():
             images = [_heads(spec, anchors, scores == "dense", np.random.default_rng(seed)) for seed in range(4)]
             yield Workload(name, scores, spec, anchors, threshold, images)
+
+    # The same objects, as exports of YOLOv5 and YOLOv8 give them. Only v5 has three anchors a cell, and objectness.
+    card = Model(yolo, yolo.card).resized((640, 640)).card
+    for name, level, scoring in (
+        ("YOLOv5 640", Level(1, 1, 25200), "product"),
+        ("YOLOv8 640", Level(1, 8400, 1), "plain"),
+    ):
+        spec = OperatorSpec((level,), 80, "decoded", scoring, True, "letterbox", (640, 640))
+        images = [[_decoded(spec, card.operator, card.anchor_table, np.random.default_rng(seed))] for seed in range(4)]
+        yield Workload(name, "sparse", spec, np.zeros((level.anchors, 4), np.float32), THRESHOLDS["sparse"], images)
 
     if subject.trained_cfg:
         model = load_model(subject.trained_cfg).resized((416, 416))
@@ -114,6 +123,18 @@ def _heads(spec: OperatorSpec, anchors: Array, dense: bool, random: np.random.Ge
         for level, first in zip(spec.levels, spec.first_sites, strict=True)
         for table in tables
     ]
+
+
+def _decoded(spec: OperatorSpec, yolo: OperatorSpec, anchors: Array, random: np.random.Generator) -> Array:
+    raw = np.concatenate([head.transpose(1, 2, 0).reshape(-1, 85) for head in _heads(yolo, anchors, False, random)])
+    (centres, sizes), chances = _sites(yolo, anchors), 1 / (1 + np.exp(-raw[:, 4:]))
+    boxes = np.hstack([centres + raw[:, :2], sizes * np.exp(raw[:, 2:4])])
+    rows = (
+        np.hstack([boxes, chances])
+        if spec.scoring == "product"
+        else np.hstack([boxes, chances[:, :1] * chances[:, 1:]])[::3].T
+    )
+    return np.ascontiguousarray(rows).reshape(spec.head_shapes[0])
 
 
 def site_anchors(spec: OperatorSpec, anchors: Array) -> list[Array]:

@@ -13,6 +13,7 @@ from numba import carray
 from boxwright.plugins.cpu.geometry import axis_frame, clip, decode_axis, overlap, sigmoid
 from boxwright.plugins.cpu.keys import LAST, divide, keep_best, key_value, partition, sort_few
 from boxwright.plugins.cpu.lanes import (
+    GROUP,
     LANES,
     pointer,
     widen,
@@ -25,7 +26,7 @@ from boxwright.plugins.cpu.records import (
     kernel,
     routine,
 )
-from boxwright.plugins.cpu.select import select_products, select_stored
+from boxwright.plugins.cpu.select import select_products, select_rows, select_stored
 
 VISITS = 32  # Candidates whose boxes are fetched together, so that their cache misses overlap.
 
@@ -68,6 +69,8 @@ def _select(
         room = keys[total : total + _room(settings, level)]
         if settings.scoring in (PLAIN, SIGMOID):
             count = select_stored(settings, level, wanted, values, bar, room)
+        elif level.cells < GROUP:
+            count = select_rows(settings, level, wanted, values, max(bar, 0.0), room)
         else:
             count = select_products(settings, level, wanted, values, max(bar, 0.0), room)
         if count > level.quota:

@@ -103,21 +103,6 @@ def _widen_for(stored: Any) -> Any:
     return from_half if stored == types.int16 else unchanged
 
 
-def in_lane_order(stored: Any) -> Any:
-    """A stored value as `_mask_above` compares it."""
-
-
-@overload(in_lane_order)
-def _in_lane_order_for(stored: Any) -> Any:
-    def from_half(stored: Any) -> Any:
-        return stored ^ ((stored >> 15) & 0x7FFF)
-
-    def unchanged(stored: Any) -> Any:
-        return stored
-
-    return from_half if stored == types.int16 else unchanged
-
-
 @helper
 def to_lane_order(values: Any, bar: float) -> Any:
     """`bar` as `compare_run` takes it. Every value above `bar` is above the result."""

@@ -17,7 +17,6 @@ from boxwright.plugins.cpu.lanes import (
     GROUP,
     LANES,
     compare_group,
-    in_lane_order,
     next_above,
     prefetch,
     to_lane_order,
@@ -63,6 +62,35 @@ def select_stored(settings: Any, level: Any, wanted: Any, values: Any, bar: floa
 
 
 @routine
+def select_rows(settings: Any, level: Any, wanted: Any, values: Any, bar: float, keys: Any) -> int:
+    """As `select_products`, for lists of rows and other grids under 16 cells, where a site's classes lie together."""
+    cells, scoring, count = level.cells, settings.scoring, 0
+    per_anchor = settings.score_channels * cells
+    for anchor in range(level.anchors):
+        plane = anchor * per_anchor + settings.first_class * cells
+        prefetch(values, plane - cells + AHEAD * per_anchor)
+        for cell in range(cells):
+            factor, peak = _site_terms(settings, values, plane - cells + cell, cells, bar)
+            if not factor > bar:
+                continue
+            lane_bar = to_lane_order(values, _needed(scoring, factor, peak, bar))
+            start, stop = plane, plane + settings.classes * cells
+            while start < stop:
+                start, mask = next_above(values, start, stop, lane_bar)
+                while mask:
+                    offset = start + trailing_zeros(mask)
+                    mask &= mask - 1
+                    label, own = divide(offset - plane, cells)
+                    score = _score(scoring, widen(values[offset]), factor, peak)
+                    keys[count] = make_key(score, (cell * level.anchors + anchor) * settings.classes + label)
+                    count += own == cell and wanted[label] and score > bar
+                start += LANES
+                if count + LANES > len(keys):
+                    bar, count = max(bar, keep_best(keys, count, level.quota)), level.quota
+    return count
+
+
+@routine
 def select_products(settings: Any, level: Any, wanted: Any, values: Any, bar: float, keys: Any) -> int:
     """As `select_stored`, for scores that depend on their site. Class planes are read only where a site can pass."""
     cells, scoring, count = level.cells, settings.scoring, 0
@@ -87,10 +115,7 @@ def select_products(settings: Any, level: Any, wanted: Any, values: Any, bar: fl
                     cell = first + trailing_zeros(mask)
                     mask &= mask - 1
                     stored = widen(values[plane + own * cells + cell])
-                    if scoring == SOFTMAX:
-                        score = math.exp(stored - peaks[cell]) / factors[cell]
-                    else:
-                        score = factors[cell] * _chance(scoring, stored)
+                    score = _score(scoring, stored, factors[cell], peaks[cell])
                     if score > bar:
                         keys[count] = make_key(score, (cell * level.anchors + anchor) * settings.classes + own)
                         count += 1
@@ -105,12 +130,6 @@ def select_products(settings: Any, level: Any, wanted: Any, values: Any, bar: fl
 def _note_hits(values: Any, plane: int, offset: int, ahead: int, bars: Any, groups: Any, hits: Any, found: int) -> int:
     """Append to `hits[:found]` each group of one class plane that has values above their bars, with a mask of them."""
     start = plane + offset
-    if len(bars) < GROUP:
-        mask = 0
-        for cell in range(len(bars)):
-            mask |= (in_lane_order(values[start + cell]) > bars[cell]) << cell
-        hits[found] = offset << 16 | mask & groups[0]
-        return found + (mask & groups[0] != 0)
     for index in range(len(groups)):  # Without a branch, so that the loads overlap.
         first = groups[index] >> 16
         prefetch(values, start + first + ahead)
@@ -140,14 +159,11 @@ def _open_sites(
         while mask:
             cell = start - lead + trailing_zeros(mask)
             mask &= mask - 1
-            if scoring == SOFTMAX:
-                peaks[cell], factors[cell] = _softmax_terms(values, lead + cell, cells, settings.classes, bar)
-            else:
-                factors[cell] = _chance(scoring, widen(values[lead + cell]))
+            factors[cell], peaks[cell] = _site_terms(settings, values, lead + cell, cells, bar)
             if factors[cell] > bar:
                 bars[cell] = to_lane_order(values, _needed(scoring, factors[cell], peaks[cell], bar))
                 if not live or cell >= (groups[live - 1] >> 16) + GROUP:
-                    groups[live] = max(min(cell, cells - GROUP), 0) << 16
+                    groups[live] = min(cell, cells - GROUP) << 16
                     live += 1
                 groups[live - 1] |= 1 << (cell - (groups[live - 1] >> 16))
         start += LANES
@@ -155,16 +171,28 @@ def _open_sites(
 
 
 @helper
-def _softmax_terms(values: Any, background: int, step: int, classes: int, bar: float) -> tuple[Any, float]:
-    """A site's largest logit, and the sum of exponentials about it, or 0 if no class can score above `bar`."""
-    best = widen(values[background + step])
-    for label in range(2, classes + 1):
-        best = max(best, widen(values[background + label * step]))
-    peak, total = max(best, widen(values[background])), 0.0
+def _site_terms(settings: Any, values: Any, lead: int, step: int, bar: float) -> tuple[Any, Any]:
+    """The factor and peak of the site whose objectness or background is at `lead`, with its classes `step` apart.
+
+    A softmax's are its sum of exponentials and its largest logit. That sum is 0 if no class can score above `bar`.
+    """
+    first = widen(values[lead])
+    real = type(first)
+    if settings.scoring != SOFTMAX:
+        return real(_chance(settings.scoring, first)), real(0)
+    best = widen(values[lead + step])
+    for label in range(2, settings.classes + 1):
+        best = max(best, widen(values[lead + label * step]))
+    peak, total = max(best, first), 0.0
     if math.exp(best - peak) > bar:
-        for label in range(classes + 1):
-            total += math.exp(widen(values[background + label * step]) - peak)
-    return peak, total
+        for label in range(settings.classes + 1):
+            total += math.exp(widen(values[lead + label * step]) - peak)
+    return real(total), peak
+
+
+@helper
+def _score(scoring: int, stored: Any, factor: Any, peak: Any) -> Any:
+    return math.exp(stored - peak) / factor if scoring == SOFTMAX else factor * _chance(scoring, stored)
 
 
 @helper

@@ -26,6 +26,8 @@ NAME = f"ONNX Runtime {onnxruntime.__version__}"
 def open_session(model: onnx.ModelProto, threads: int | None = None, providers: Sequence[Any] = (CPU,)) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = threads or 0, 3
+    # Its threads would otherwise spin between runs, on the cores that decode and resize the next frame.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
     # Q/DQ as written, as TensorRT takes them, and not fused into integer kernels that round another way.
     settings.add_session_config_entry("session.disable_quant_qdq", "1")
     try:
