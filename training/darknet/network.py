@@ -1,5 +1,6 @@
 """The network and the model card that a Darknet cfg describes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from boxwright.training.darknet.layers import BUILDERS, MAX_CHANNELS, Layer, Sha
 from boxwright.training.yolo import YoloNetwork
 
 MAX_PARAMETERS = 500_000_000  # An ONNX file holds at most 2 GiB.
+MAX_ACTIVATIONS = 2**31
 
 
 class Darknet(YoloNetwork):
@@ -26,9 +28,13 @@ class Darknet(YoloNetwork):
         self.architecture = {"family": "darknet", "cfg": cfg}
         net, *sections = parse_cfg(cfg, source)
         with torch.device("meta"):  # First without memory, so that a huge cfg costs nothing to refuse.
-            size = sum(p.numel() for layer in _build(net, sections) for p in layer.module.parameters())
-        if size > MAX_PARAMETERS:
-            raise InputError(f"{source} has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}.")
+            layers = _build(net, sections)
+        for name, size, limit in (
+            ("parameters", sum(p.numel() for layer in layers for p in layer.module.parameters()), MAX_PARAMETERS),
+            ("activations an image", sum(math.prod(layer.shape) for layer in layers), MAX_ACTIVATIONS),
+        ):
+            if size > limit:
+                raise InputError(f"{source} has {size:,} {name}, and the limit is {limit:,}.")
         layers = _build(net, sections)
         self.card = _describe(net, sections, layers)
         self.layers = nn.ModuleList(layer.module for layer in layers)
