@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -41,9 +42,13 @@ def compile_plan(plan: Plan, sm: int) -> Program:
         "outputs": ("i64",) * 4,
         "C": "constexpr",
     }
+    # Triton 3.6 does not take a constant's attributes to be constants themselves.
+    constants = plan.constants._make(
+        tl.tuple([*map(tl.constexpr, value)]) if isinstance(value, tuple) else tl.constexpr(value) for value in plan.constants
+    )
     aligned = {(1, level): [["tt.divisibility", ALIGNMENT]] for level in range(levels)}
     kernels = (
-        compile_kernel(ASTSource(KERNELS[launch.kernel], signature, {"C": plan.constants}, aligned), launch, sm)
+        compile_kernel(ASTSource(KERNELS[launch.kernel], signature, {"C": constants}, aligned), launch, sm)
         for launch in plan.launches
     )
     return Program(sm, plan.half_boxes, plan.half_scores, plan.constants.workspace, tuple(kernels))
