@@ -80,9 +80,9 @@ def _choose_target(mode: Mode | None, sm: int | None) -> tuple[Library, tuple[in
     no_tensorrt = no_gpu or (
         None if find_spec("tensorrt") else "TensorRT is not installed (it comes with the gpu extra)"
     )
-    if not no_tensorrt and sm in (None, driver.gpu().sm):
+    if not no_tensorrt and sm is None:
         return load_library("tensorrt"), (driver.gpu().sm,)
-    reason = no_tensorrt or f"this GPU's compute capability is not {(sm or 0) / 10:.1f}"
+    reason = no_tensorrt or "--sm is given"
     if mode == "plugin":
         raise UnavailableError(f"A plugin engine needs full TensorRT and its GPU, but {reason}: use --mode split.")
     with needs_extra("rtx", f"As {reason}, building an engine"):

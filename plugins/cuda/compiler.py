@@ -44,7 +44,8 @@ def compile_plan(plan: Plan, sm: int) -> Program:
     }
     # Triton 3.6 does not take a constant's attributes to be constants themselves.
     constants = plan.constants._make(
-        tl.tuple([*map(tl.constexpr, value)]) if isinstance(value, tuple) else tl.constexpr(value) for value in plan.constants
+        tl.tuple([*map(tl.constexpr, value)]) if isinstance(value, tuple) else tl.constexpr(value)
+        for value in plan.constants
     )
     aligned = {(1, level): [["tt.divisibility", ALIGNMENT]] for level in range(levels)}
     kernels = (

@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,15 +38,15 @@ class EngineBackend(GpuBackend):
         self.description = f"{self._library.name} {self._library.version} ({file.mode} mode) on {gpu.name}"
         if file.mode == "plugin":
             tensorrt_plugin.register(trt)
+        self._context: Any = None  # Attributes are freed in this order, and it must go before all that it uses.
         with gpu.current():
-            self._runtime = trt.Runtime(self._library.logger)
-            self._engine = check(self._runtime.deserialize_cuda_engine(file.plan), "load the engine")
-            self._settings = []
-            if file.library == "tensorrt_rtx":  # Else a graph would keep the slow kernels that it starts with.
-                self._settings = [self._engine.create_runtime_config()]
-                eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-                self._settings[0].dynamic_shapes_kernel_specialization_strategy = eager
-            self._context = check(self._engine.create_execution_context(*self._settings), "make an execution context")
+            runtime = trt.Runtime(self._library.logger)
+            self._engine = check(runtime.deserialize_cuda_engine(file.plan), "load the engine")
+            self._runtime = runtime
+            if file.library == "tensorrt_rtx":
+                self._start_rtx_context()
+            else:
+                self._context = check(self._engine.create_execution_context(), "make an execution context")
 
         heads = {
             name: np.float16 if self._engine.get_tensor_dtype(name) == trt.float16 else np.float32
@@ -58,6 +59,20 @@ class EngineBackend(GpuBackend):
         self._tensors = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         for name in self._tensors:
             check(self._context.set_tensor_address(name, self.addresses[name]), f"bind {name}")
+
+    def _start_rtx_context(self) -> None:
+        """Our TensorRT-RTX engines allocate nothing themselves, which is what lets a CUDA graph capture them."""
+        trt, self._settings = self._library.trt, self._engine.create_runtime_config()
+        self._settings.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+        # Else a graph would keep the general kernels that a context starts with.
+        self._settings.dynamic_shapes_kernel_specialization_strategy = (
+            trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        )
+        self._context = self._library.check(
+            self._engine.create_execution_context(self._settings), "make an execution context"
+        )
+        self._scratch = driver.Buffer(self._engine.device_memory_size_v2)
+        self._context.set_device_memory(self._scratch.address, self._engine.device_memory_size_v2)
 
     def set_batch(self, batch: int) -> None:
         for name, shape in ((IMAGES, (batch, *self.card.size, 3)), (IMAGE_SIZES, (batch, 2))):

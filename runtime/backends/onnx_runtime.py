@@ -1,7 +1,9 @@
 """An ONNX file on ONNX Runtime: on the CPU with the Numba kernel, or on a GPU with the Triton kernels."""
 
+import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -65,15 +67,17 @@ class CudaBackend(GpuBackend):
     """The network runs on the pipeline's stream, bound to its buffers, so the heads never leave the GPU."""
 
     def __init__(self, file: OnnxFile, options: LoadOptions) -> None:
+        self._binding: Any = None  # Attributes are freed in this order, and these must go before their stream.
+        self._session: Any = None
         card, gpu = options.customise(file.card), driver.gpu()
         self._heads = dict(zip(file.heads, file.head_types, strict=True))
         program = compile_operator(card.operator, file.head_types, gpu.sm)
         super().__init__(card, 8, self._heads, compile_resize(card, gpu.sm), program)
         self.description = f"{NAME} (CUDA provider) and the Triton kernels on {gpu.name}"
-        if hasattr(onnxruntime, "preload_dlls"):  # From 1.21, it can find the CUDA libraries that pip installed.
-            onnxruntime.preload_dlls()
         settings = {"use_tf32": "0", "user_compute_stream": str(self.stream.handle)}
-        self._session = open_session(file.up_to(file.heads), options.threads, [(CUDA, settings), CPU])
+        with redirect_stdout(sys.stderr):  # It prints its failures.
+            onnxruntime.preload_dlls()  # the CUDA libraries that pip installed
+            self._session = open_session(file.up_to(file.heads), options.threads, [(CUDA, settings), CPU])
         if CUDA not in self._session.get_providers():
             raise GpuError("ONNX Runtime could not start its CUDA provider (check CUDA and cuDNN).")
         self._binding = self._session.io_binding()

@@ -1,11 +1,12 @@
 """Describing frames to the resize kernel, and getting those on the host to the GPU."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright.errors import expect, needs_extra
+from boxwright.errors import InputError, expect, needs_extra
 from boxwright.plugins.cuda import driver
 from boxwright.runtime.frames import DeviceFrame, Frame
 from boxwright.runtime.images import Pixels, check_layout
@@ -29,7 +30,14 @@ def view_of(frame: DeviceFrame, stream: int) -> tuple[Layout, Any]:
     """The frame where it lies, and a view to hold while it is read. `stream` waits for the work that writes it."""
     with needs_extra("gpu", "Reading an image on the GPU"):
         from cuda.core.utils import StridedMemoryView
-    view = StridedMemoryView.from_any_interface(frame.array, stream)
+    array = frame.array
+    if not hasattr(array, "__dlpack__") and (interface := array.__cuda_array_interface__)["version"] < 3:
+        # Version 2 names no stream, so wait for the default one, which version 3 calls 1.
+        array = SimpleNamespace(__cuda_array_interface__={**interface, "version": 3, "stream": 1}, owner=array)
+    try:
+        view = StridedMemoryView.from_any_interface(array, stream)
+    except BufferError as error:
+        raise InputError(f"The image cannot be read on the GPU: {error}.") from error
     check_layout(view.dtype, view.shape)
     expect(view.device_id <= 0, "image", "an array on GPU 0, where the model runs", f"one on GPU {view.device_id}")
     height, width, _ = view.shape

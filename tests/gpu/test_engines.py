@@ -9,6 +9,7 @@ import torch
 
 from boxwright import Detector
 from boxwright.export import assert_parity, build_engine, export_onnx
+from boxwright.plugins.cuda import driver
 from boxwright.runtime.images import to_pixels
 from tests.support import assert_same_boxes, python
 
@@ -22,11 +23,11 @@ from boxwright import Detector
 from boxwright.export import assert_parity
 
 model, engine, folder = sys.argv[1:]
-assert assert_parity(model, engine, folder).boxes > 0
 detector, images = Detector(engine), sorted(Path(folder).glob("*.jpg"))
 for together, image in zip(detector(images), images, strict=True):
     np.testing.assert_allclose(together.boxes, detector(image).boxes, atol=0.01)
 assert not {"torch", "triton"} & set(sys.modules)
+assert assert_parity(model, engine, folder).boxes > 0
 """
 
 
@@ -37,6 +38,19 @@ def test_an_engine_gives_the_boxes_of_its_onnx_file(mode, exported, shapes, tmp_
     engine = tmp_path / "model.engine"
     built = python("-m", "boxwright", "engine", exported, "-o", engine, "--mode", mode, "--data", shapes)
     assert built.returncode == 0 and "Parity passed" in built.stdout, built.stdout + built.stderr
+    ran = python("-c", FRESH_PROCESS, exported, engine, shapes / "test")
+    assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.parametrize("mode", ["split", "portable"])
+def test_tensorrt_rtx_even_where_tensorrt_is_installed(mode, exported, shapes, tmp_path):
+    if not find_spec("tensorrt_rtx"):
+        pytest.skip("needs TensorRT-RTX")
+    engine = tmp_path / "model.engine"
+    built = python("-m", "boxwright", "engine", exported, "-o", engine, "--mode", mode, "--sm", driver.gpu().sm)
+    if "sm: expected one of" in built.stderr:
+        pytest.skip("TensorRT-RTX has no target for this GPU")
+    assert built.returncode == 0 and "TensorRT-RTX" in built.stdout, built.stdout + built.stderr
     ran = python("-c", FRESH_PROCESS, exported, engine, shapes / "test")
     assert ran.returncode == 0, ran.stderr
 
