@@ -22,7 +22,8 @@ option = $(if $(2),$(1) $(call quote,$(2)))
 # MODEL may be of any kind, so each target takes it only where it fits.
 model_if = $(if $(filter $(1),$(suffix $(lastword $(MODEL)))),$(MODEL))
 SOURCE = $(or $(MODEL),$(CHECKPOINT))
-OWN_ONNX = $(call model_if,.onnx)
+# MODEL, if it is an ONNX file that Boxwright wrote, and not someone else's.
+OWN_ONNX = $(if $(call model_if,.onnx),$(if $(shell grep -sla boxwright.card -- $(call quote,$(MODEL))),$(MODEL)))
 NEEDS_DATA = $(if $(filter $(SHAPES),$(DATA)),$(SHAPES)/test.json)
 # With nothing to work on yet, a target first makes the steps before it.
 first = test -e $(call quote,$(1)) || $(MAKE) --no-print-directory $(2) ARGS=
@@ -60,21 +61,30 @@ export: $(READY)
 	$(BOXWRIGHT) export $(call quote,$(SOURCE)) -o $(call quote,$(ONNX)) \
 		$(call option,--weights,$(if $(call model_if,.cfg),$(WEIGHTS))) $(call option,--names,$(NAMES)) \
 		$(call option,--size,$(SIZE)) $(call option,--precision,$(PRECISION)) \
-		$(call option,--calibration,$(or $(CALIBRATION),$(if $(filter-out fp32,$(PRECISION)),$(if $(NEEDS_DATA),,$(DATA))))) $(ARGS)
+		$(call option,--calibration,$(or $(CALIBRATION),$(if $(filter-out fp32,$(PRECISION)),$(if $(and $(MODEL),$(NEEDS_DATA)),,$(DATA))))) $(ARGS)
+	@printf %s $(call quote,$(SOURCE)) > $(call quote,$(ONNX).source)
 
-# A MODEL that is not yet ONNX is exported afresh, so that an older file in RUN never stands in for it.
-fresh_onnx = $(if $(OWN_ONNX),,$(if $(MODEL),$(MAKE) --no-print-directory export ARGS=,$(call first,$(ONNX),export)))
+# `export` notes beside ONNX what it was made from. Later targets export first if there is no ONNX, or if it is not
+# MODEL's. They stop at one that is out of date, as only the user knows the options that it was exported with.
+MADE_FROM = $(shell cat -- $(call quote,$(ONNX).source) 2>/dev/null)
+CURRENT = $(or $(MODEL),$(MADE_FROM),$(CHECKPOINT))
+OF_MODEL = $(if $(MODEL),$(if $(MADE_FROM)$(filter file,$(origin ONNX)),-a $(call quote,$(MADE_FROM)) = $(call quote,$(MODEL))))
+define fresh_onnx
+test -e $(call quote,$(ONNX)) $(OF_MODEL) || $(MAKE) --no-print-directory export ARGS=
+for source in $(call quote,$(CURRENT)) $(call quote,$(SOURCE)); do test ! "$$source" -nt $(call quote,$(ONNX)) || \
+	{ echo "$$source is newer than" $(call quote,$(ONNX))": run 'make export' again." >&2; exit 2; }; done
+endef
 
 engine: $(READY)
-	@$(fresh_onnx)
+	@$(if $(OWN_ONNX),,$(fresh_onnx))
 	$(BOXWRIGHT) engine $(call quote,$(or $(OWN_ONNX),$(ONNX))) -o $(call quote,$(ENGINE)) \
 		$(call option,--mode,$(MODE)) $(if $(NEEDS_DATA),,$(call option,--data,$(DATA))) $(ARGS)
 
 # MODEL is the model under test if it is exported, and otherwise the reference.
-TESTED = $(call model_if,.onnx .engine .plan .trt)
+TESTED = $(or $(OWN_ONNX),$(call model_if,.engine .plan .trt))
 parity: $(READY) $(NEEDS_DATA)
-	@$(if $(TESTED),,$(call first,$(ONNX),export))
-	$(BOXWRIGHT) parity $(call quote,$(or $(REFERENCE),$(if $(TESTED),$(CHECKPOINT),$(SOURCE)))) \
+	@$(if $(TESTED),,$(fresh_onnx))
+	$(BOXWRIGHT) parity $(call quote,$(or $(REFERENCE),$(if $(TESTED),$(or $(MADE_FROM),$(CHECKPOINT)),$(CURRENT)))) \
 		$(call quote,$(or $(TESTED),$(ONNX))) $(call quote,$(DATA)) \
 		$(call option,--weights,$(WEIGHTS)) $(call option,--split,$(SPLIT)) $(ARGS)
 

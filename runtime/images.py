@@ -16,7 +16,7 @@ from boxwright.files import StrPath
 Pixels = NDArray[np.uint8]
 ImageSource = StrPath | Image.Image | Pixels
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".avif", ".gif", ".tif", ".tiff")
 MAX_SIDE = 65535  # JPEG's own limit, and the most that the operator letterboxes.
 
 

@@ -53,21 +53,31 @@ def read(source: Any, bgr: bool, on_error: OnError | None) -> Generator[Item, No
                 on_error(error)
 
 
+def video_path(path: Path) -> str:
+    """`path` for OpenCV: absolute, so that FFmpeg cannot take it for a URL, and UTF-8, as it crashes on any other."""
+    try:
+        return str(path.absolute()).encode().decode()
+    except UnicodeEncodeError:
+        raise InputError(f"{path} has a name that is not UTF-8, which OpenCV cannot open: rename it.") from None
+
+
 def _read_video(source: Path | int) -> Iterator[Item]:
-    # An absolute path, which FFmpeg cannot take for a URL.
-    capture = cv2.VideoCapture(source if isinstance(source, int) else str(existing_file(source).absolute()))
+    capture = cv2.VideoCapture(source if isinstance(source, int) else video_path(existing_file(source)))
     name, frame = f"Camera {source}" if isinstance(source, int) else source, 0
     try:
         fps, promised = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
         while (pixels := capture.read()[1]) is not None:
+            reached = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             yield Item(to_frame(pixels, bgr=True), source, frame, fps if fps > 0 else None)
             frame += 1
     finally:
         capture.release()
     if not frame:
         raise InputError(f"{name} gives no frames: it is missing, cut off or not a video.")
-    # Only these containers store a count. Others estimate it from the length, and an edit list can hide a few.
-    if isinstance(source, Path) and source.suffix.lower() in (".avi", ".mp4", ".m4v") and frame < 0.9 * promised:
+    # A count may be only the length times a rate that varies, so the time must fall short too.
+    # MPEG streams store neither.
+    short = frame < 0.9 * promised and reached * fps + 1 < 0.9 * promised
+    if short and isinstance(source, Path) and source.suffix.lower() not in (".mpg", ".mpeg", ".ts"):
         raise InputError(f"{name} is cut off: it ends after {frame} of its {promised:.0f} frames.")
 
 

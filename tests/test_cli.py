@@ -1,13 +1,16 @@
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from boxwright import Detector
 from boxwright.runtime.images import to_pixels
-from tests.support import assert_one_sentence, python
+from tests.support import ENVIRONMENT, assert_one_sentence, python
 
 
 def test_detect_gives_json_and_pictures(exported, pictures, tmp_path, cli):
@@ -52,6 +55,40 @@ def test_a_missing_or_cut_off_model(model, keep, request, pictures, shapes, tmp_
         making,
     ):
         assert_one_sentence(cli(*command), broken, "does not exist" if keep is None else "cut off")
+
+
+def test_detect_keeps_earlier_outputs_and_links(exported, pictures, tmp_path, cli):
+    (tmp_path / "old.jsonl").write_text("old")
+    (tmp_path / "link.jsonl").symlink_to(tmp_path / "old.jsonl")
+    assert_one_sentence(cli("detect", exported, tmp_path / "gone.jpg", "--jsonl", tmp_path / "old.jsonl"), "gone.jpg")
+    assert (tmp_path / "old.jsonl").read_text() == "old"
+    assert_one_sentence(cli("detect", exported, "--jsonl", *pictures[:2]), "a name for a JSON file")
+    assert cli("detect", exported, pictures[0], "--jsonl", tmp_path / "link.jsonl")[0] == 0
+    assert (tmp_path / "link.jsonl").is_symlink() and json.loads((tmp_path / "old.jsonl").read_text())["detections"]
+
+
+def test_a_closed_pipe_is_no_error_message(shapes):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "boxwright", "data", shapes]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=ENVIRONMENT)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_video_whose_name_is_not_utf8(exported, tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.mp4")
+    path.touch()
+    result = python("-m", "boxwright", "detect", exported, path)
+    assert_one_sentence((result.returncode, result.stdout, result.stderr), "rename it")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(("--size", 32, "--batch", 1), "more than one cell"), (("--model", "a.safetensors"), "--weights")],
+)
+def test_training_options_that_cannot_work(options, words, shapes, tmp_path, cli):
+    assert_one_sentence(cli("train", shapes, "-o", tmp_path, *options), words)
 
 
 class Trap:

@@ -87,6 +87,8 @@ def starting_model(name: str | None, weights: StrPath | None) -> Model:
         name = str(existing_file(weights).with_suffix(".cfg"))
         expect(Path(name).exists(), "model", f"the cfg or built-in model that {weights} belongs to", "none")
     name = name or "small"
+    if name.lower().endswith((".safetensors", ".weights")):
+        raise InputError(f"{name} holds trained weights: give it as --weights (WEIGHTS in make) to fine-tune it.")
     if name == "retinanet" or (name.startswith("timm/") and not name.lower().endswith(".cfg")):
         expect(weights is None, "weights", f"a checkpoint, or none, for the model {name}", weights)
         fresh = FAMILIES[name]() if name in FAMILIES else BackboneYolo(name.removeprefix("timm/"), pretrained=True)

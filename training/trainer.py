@@ -88,7 +88,10 @@ class _Trainer:
         expect(settings.batch % team.size == 0, "batch", f"a multiple of the {team.size} processes", settings.batch)
         self.run, self.record, self.learner, self.team, self.validation = run, record, learner, team, validation
         self.card = learner.average.card
-        self.batches = Batches(training, self.card, settings.batch, settings.seed, team.rank, team.size)
+        batch = min(settings.batch, -(-len(training) // team.size) * team.size)
+        cells = batch // team.size * min(level.cells for level in self.card.operator.levels)
+        expect(cells > 1, "size and batch", "more than one cell on the coarsest grid, for BatchNorm", "one")
+        self.batches = Batches(training, self.card, batch, settings.seed, team.rank, team.size)
         logger.info(
             "Training on %d images at %dx%d, on the %s in %s; validating on %d.",
             len(training),

@@ -15,7 +15,7 @@ HALF_OPERATORS = frozenset(
     | {"Concat", "Split", "Slice", "Reshape", "Transpose", "GlobalAveragePool", "Identity"}
 )
 LEVELS = 127
-SMALLEST_SCALE = float(np.finfo(np.float16).smallest_normal)
+SMALLEST_SCALE = 1e-12  # A dead channel still needs a positive one.
 
 
 class Rewriter:
@@ -78,11 +78,15 @@ class Rewriter:
 
         for node in list(graph.nodes):
             name = node.outputs[0].name
-            kind = np.float16 if name in half else np.float32
+            # Q/DQ and what follows them are typed FP32, as FP16 scales are reported to fail on Orin (NVIDIA/TensorRT
+            # issue 4832). TensorRT fuses them into INT8 kernels either way.
+            follows_full = any(isinstance(tensor, gs.Variable) and tensor.dtype == np.float32 for tensor in node.inputs)
+            halved = name in half and name not in int8 and not (int8 and node.op != "Conv" and follows_full)
+            kind = np.float16 if halved else np.float32
             # A Resize's scales are FP32 whatever it resizes, and a Shape reads no values.
             for index in range({"Resize": 1, "Shape": 0}.get(node.op, len(node.inputs))):
                 node.inputs[index] = as_type(node.inputs[index], kind)
-            if name in half:
+            if halved:
                 for output in node.outputs:
                     output.dtype = np.float16 if output.dtype == np.float32 else output.dtype
             if name in int8:

@@ -16,7 +16,7 @@ from triton.compiler import ASTSource
 
 from boxwright.errors import expect
 from boxwright.plugins.cuda.merge import merge_buckets
-from boxwright.plugins.cuda.plan import ALIGNMENT, Launch, Plan
+from boxwright.plugins.cuda.plan import ALIGNMENT, Constants, Launch, Plan
 from boxwright.plugins.cuda.program import Kernel, Program
 from boxwright.plugins.cuda.scan import scan_sites
 from boxwright.plugins.cuda.select import select_candidates
@@ -43,7 +43,7 @@ def compile_plan(plan: Plan, sm: int) -> Program:
         "C": "constexpr",
     }
     # Triton 3.6 does not take a constant's attributes to be constants themselves.
-    constants = plan.constants._make(
+    constants = Constants._make(
         tl.tuple([*map(tl.constexpr, value)]) if isinstance(value, tuple) else tl.constexpr(value)
         for value in plan.constants
     )

@@ -35,16 +35,22 @@ def read_lines(path: StrPath) -> list[str]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A hidden file of the same suffix to write. It replaces `path` if the block ends well, and else is removed."""
-    partial = path.parent / f".{uuid.uuid4().hex}{path.suffix}"
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: give a file's name.")
+    if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
+        yield path
+        return
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".{uuid.uuid4().hex}{path.suffix}"
     try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder: give a file's name.")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
+    except BrokenPipeError:  # That is standard output's, not this file's.
+        raise
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error
     finally:

@@ -71,6 +71,24 @@ LAYOUTS = {
         "labels/train/a.txt": "1 0.25 0.1 0.75 0.1 0.5 0.5\n",
         "pets.yaml": "path: C:\\old\ntrain: C:\\old\\images\\train\nval: images\\train\nnames:\n  0: cat\n  1: dog\n",
     },
+    "one folder down": {
+        "x/data.yaml": "train: images\nnames: [cat, dog]",
+        "x/images/a.jpg": None,
+        "x/labels/a.txt": LINE,
+    },
+    "keypoints": {
+        "a.jpg": None,
+        "a.txt": f"{LINE} 0.1 0.1 0.9 0.9",
+        "data.yaml": "kpt_shape: [2, 2]\nnames: [cat, dog]",
+    },
+    "cvat subset": {
+        "obj_day_data/a.jpg": None,
+        "obj_day_data/a.txt": LINE,
+        "day.txt": "a.jpg",
+        "obj.names": "cat\ndog",
+    },
+    "an image named train": {"train.jpg": None, "train.txt": LINE, "classes.txt": "cat\ndog", "log.json": "{}\n{}"},
+    "two suffixes": {"a.jpg": None, "a.png": "", "a.xml": voc().replace("<size>", "<filename>a.jpg</filename><size>")},
     "upper case": {"Images/A.JPG": None, "Labels/a.TXT": LINE, "classes.txt": "cat\ndog", "Labels/._a.txt": "\0"},
     "other scripts": {"images/犬 é.jpg": None, "x.json": coco("D:\\写真\\犬 e\u0301.JPG")},
 }
@@ -108,6 +126,15 @@ def test_layouts(layout, saved, tmp_path):
         ({"a.jpg": None, "a.xml": voc()[:-20]}, r"a\.xml is cut off"),
         ({"a.jpg": None, "a.xml": voc(size=(90, 50))}, r"drawn on a 90x50 image, but .*a\.jpg is 40x50"),
         ({"a.jpg": "", "a.xml": voc()}, r"a\.jpg is not an image"),
+        (
+            {"a.jpg": None, "a.txt": LINE, "classes.txt": "cat\ndog", "v/classes.txt": "dog\ncat"},
+            "list different classes",
+        ),
+        (
+            {"a.jpg": None, "a.json": coco(), "b.json": coco(category_id=2)},
+            r"different boxes in .*a\.json and .*b\.json",
+        ),
+        ({"a/data.yaml": "", "b/data.yaml": ""}, "holds both"),
         ({"a.jpg": None}, "holds no COCO, VOC or YOLO labels"),
     ],
 )
@@ -158,6 +185,47 @@ def test_a_seeded_validation_split(val, tmp_path, caplog):
     assert (len(dataset.samples), len(train), len(held_out), train & held_out) == (10, 8, 2, set())
     assert "holding out 2 of 10" in caplog.text and dataset.classes == ("no", "010")
     assert {sample.path for sample in read_dataset(tmp_path).split("val")[1]} == held_out
+
+
+def labelled(*stems):
+    return {**{f"images/{stem}.jpg": None for stem in stems}, **{f"labels/{stem}.txt": LINE for stem in stems}}
+
+
+@pytest.mark.parametrize(
+    ("files", "splits", "note"),
+    [
+        (labelled("train/test_tube/a", "val/train/b"), {"train": "a", "val": "b"}, None),
+        ({**labelled("t/a", "v/b"), "data.yaml": "train: images/t\nval: images"}, {"train": "a", "val": "b"}, None),
+        (
+            {**labelled("t/a", "day/b"), "data.yaml": "train: images/t\nday: images/day"},
+            {"train": "a"},
+            "b.txt: left out",
+        ),
+        (labelled("train/a", "more/b"), {"train": "a", "all": "b"}, "b.jpg: in none of train, val and test"),
+        (
+            {**labelled("a"), "../valid/images/z.jpg": None, "data.yaml": "train: ../images\nval: ../valid/images"},
+            {"train": "a"},
+            "left out the val split",
+        ),
+    ],
+)
+def test_which_split_an_image_is_in(files, splits, note, tmp_path):
+    dataset = read_dataset(build(tmp_path / "set", files))
+    assert {name: "".join(sample.path[-5] for sample in split) for name, split in dataset.splits.items()} == splits
+    assert [note in line for line in dataset.notes] == [True] * bool(note)
+
+
+def test_voc_lists_tell_subfolders_apart(tmp_path):
+    files = {f"Annotations/{day}/f.xml": voc(name=day) for day in "ab"} | {
+        f"JPEGImages/{day}/f.jpg": None for day in "ab"
+    }
+    splits = read_dataset(
+        build(tmp_path, {**files, "ImageSets/Main/Train.txt": "a/f", "ImageSets/Main/Test.txt": "b/f"})
+    ).splits
+    assert {name: [sample.labels.item() for sample in split] for name, split in splits.items()} == {
+        "train": [0],
+        "test": [1],
+    }
 
 
 def test_splits_with_the_same_file_names(tmp_path):

@@ -15,6 +15,7 @@ from boxwright.plugins.cuda import driver
 from boxwright.runtime import Detections
 from boxwright.runtime.backends import LoadOptions, open_backend
 from boxwright.runtime.images import to_pixels
+from boxwright.runtime.onnx_file import OnnxFile
 from boxwright.runtime.preprocess import preprocess
 from boxwright.training import load_model
 from tests.export.test_parity import change_an_anchor, edited, swap_channels
@@ -33,18 +34,19 @@ def assert_builds(path, *modes):
     for mode in modes if driver.why_no_gpu() else ():
         engine = build_engine(path, path.with_suffix(".engine"), mode)
         assert len(engine.plan) > 1000 and engine.card == Detector(path).card
-        assert not engine.program or engine.program.half_scores == (engine.card.precision != "fp32")
+        assert not engine.program or engine.program.half_scores == (OnnxFile.read(path).head_types[-1] == np.float16)
 
 
 def test_the_precision_is_in_the_graph(lowered):
     model = onnx.load(lowered)
     onnx.checker.check_model(model, full_check=True)
     values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    assert {value.dtype for value in values.values() if value.ndim == 4 and value.size > 3} == {np.dtype(np.float16)}
+    weights = [node.input[1] for node in model.graph.node if node.op_type == "Conv"]
+    assert all(values[name].dtype == np.float16 if name in values else "dequantised" in name for name in weights)
     quantisers = [node for node in model.graph.node if node.op_type == "QuantizeLinear"]
     assert bool(quantisers) == (lowered.stem == "int8")
     for source, scale, zero in (node.input for node in quantisers):
-        assert values[zero].dtype == np.int8 and not values[zero].any()
+        assert (values[scale].dtype, values[zero].dtype) == (np.float32, np.int8) and not values[zero].any()
         assert values[scale].shape == (values[source].shape[:1] if source in values else ())
     assert_builds(lowered, "split", "portable")
 
@@ -54,6 +56,9 @@ def test_a_cpu_really_rounds_each_layer(lowered, exported, pictures):
         backend = open_backend(path, LoadOptions("cpu"))
         return backend.heads(preprocess(backend.card, [to_pixels(pictures[0])])[0])[0]
 
+    if lowered.stem == "int8":
+        assert np.abs(heads(lowered) - heads(exported)).mean() > 1e-3
+        return
     low, full = heads(lowered), heads(exported)
     assert np.array_equal(low, low.astype(np.float16)) and (low != full.astype(np.float16)).mean() > 0.2
 

@@ -28,12 +28,13 @@ def frames(pictures):
 
 
 @pytest.fixture
-def video(frames, tmp_path):
-    writer = cv2.VideoWriter(str(tmp_path / "clip.avi"), cv2.VideoWriter.fourcc(*"FFV1"), 12, (256, 224))
+def video(frames, tmp_path, request):
+    path = tmp_path / getattr(request, "param", "clip.avi")
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), 12, (256, 224))
     for frame in frames:
         writer.write(frame[..., ::-1].copy())
     writer.release()
-    return tmp_path / "clip.avi"
+    return path
 
 
 @pytest.mark.parametrize("model", ["exported", "checkpoint"])
@@ -45,6 +46,7 @@ def test_a_folder_in_order(model, request, pictures):
         assert_same_boxes(result.detections, detector(result.source))
 
 
+@pytest.mark.parametrize("video", ["clip.avi", "clip.mkv"], indirect=True)
 def test_a_video(detector, video, frames):
     for number, (result, frame) in enumerate(zip(detector.stream(video), frames, strict=True)):
         assert (result.frame, result.fps) == (number, 12) and np.array_equal(result.image, frame)
@@ -146,11 +148,12 @@ def test_detect_writes_video_and_json_lines(exported, video, pictures, tmp_path,
     )
 
 
+@pytest.mark.parametrize("video", ["clip.avi", "clip.mkv"], indirect=True)
 @pytest.mark.parametrize("keep", [0.0, 0.5])
 def test_a_cut_off_video(keep, exported, video, cli):
     video.write_bytes(video.read_bytes()[: int(video.stat().st_size * keep)])
     status, output, errors = cli("detect", exported, video, "--json")
-    assert status == 2 and "cut off" in errors and "clip.avi" in json.loads(output)["errors"][0]
+    assert status == 2 and "cut off" in errors and video.name in json.loads(output)["errors"][0]
 
 
 def test_coco_results_score_as_eval_does(exported, shapes, tmp_path, cli):

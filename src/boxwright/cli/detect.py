@@ -4,17 +4,22 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tqdm import tqdm
 
 from boxwright.cli import FAILED, writers
 from boxwright.cli.arguments import DETECTOR_OPTIONS, given
-from boxwright.errors import InputError
+from boxwright.errors import InputError, expect
 from boxwright.runtime import Detector
 from boxwright.runtime.detector import Result
-from boxwright.runtime.sources import is_video, list_files
+from boxwright.runtime.images import SUFFIXES
+from boxwright.runtime.sources import VIDEO_SUFFIXES, is_video, list_files
+
+
+class _NothingRead(Exception):
+    """No source gave a frame."""
 
 
 def run(arguments: Namespace) -> int:
@@ -26,6 +31,8 @@ def run(arguments: Namespace) -> int:
     sources = list(dict.fromkeys(sources))
     targets = writers.annotated_paths(sources, Path(arguments.output)) if arguments.output else {}
     coco_results, coco_ids = map(Path, arguments.coco) if arguments.coco else (None, None)
+    for path in filter(None, (arguments.jsonl, coco_results)):  # As in `--jsonl *.jpg`, taking it for a flag.
+        expect(Path(path).suffix.lower() not in SUFFIXES + VIDEO_SUFFIXES, "output", "a name for a JSON file", path)
     inputs = [path for path in (*sources, Path(arguments.model), coco_ids) if isinstance(path, Path)]
     writers.refuse_overlap(inputs, [Path(path) for path in (*targets.values(), arguments.jsonl, coco_results) if path])
     errors: list[str] = []
@@ -34,7 +41,8 @@ def run(arguments: Namespace) -> int:
         errors.append(str(error))
         tqdm.write(f"boxwright: {error}", sys.stderr)
 
-    with Detector(arguments.model, **given(arguments, *DETECTOR_OPTIONS)) as detector, ExitStack() as stack:
+    options = given(arguments, *DETECTOR_OPTIONS)
+    with Detector(arguments.model, **options) as detector, suppress(_NothingRead), ExitStack() as stack:
         outputs = [writers.annotated(targets, detector.classes)] if targets else []
         if arguments.jsonl:
             outputs.append(writers.json_lines(Path(arguments.jsonl), detector.classes))
@@ -46,6 +54,7 @@ def run(arguments: Namespace) -> int:
         results = tqdm(
             detector.stream(sources, on_error=skip), total=total, unit=" frames", leave=False, delay=1, disable=None
         )
+        result = None
         try:
             for result in results:
                 for take in takers:
@@ -53,4 +62,6 @@ def run(arguments: Namespace) -> int:
         except KeyboardInterrupt:
             if not any(isinstance(source, int) for source in sources):  # It is how a camera's recording ends.
                 raise
+        if result is None:  # Leaving by an exception keeps the files of an earlier run.
+            raise _NothingRead
     return FAILED if errors else 0

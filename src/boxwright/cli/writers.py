@@ -20,7 +20,7 @@ from boxwright.runtime import Detector
 from boxwright.runtime.detector import Result
 from boxwright.runtime.draw import draw, save_picture
 from boxwright.runtime.images import is_image_name
-from boxwright.runtime.sources import is_video
+from boxwright.runtime.sources import is_video, video_path
 
 Source = Path | int
 Taker = Callable[[Result], None]
@@ -73,7 +73,7 @@ def annotated(targets: Mapping[Source, Path], classes: Sequence[str]) -> Iterato
 def _video(path: Path, size: tuple[int, ...], fps: float | None) -> Iterator[Callable[[Any], None]]:
     with replacing(path) as partial:
         writer, frames = (
-            cv2.VideoWriter(str(partial.absolute()), cv2.VideoWriter.fourcc(*"mp4v"), fps or DEFAULT_FPS, size),
+            cv2.VideoWriter(video_path(partial), cv2.VideoWriter.fourcc(*"mp4v"), fps or DEFAULT_FPS, size),
             0,
         )
 
@@ -86,9 +86,7 @@ def _video(path: Path, size: tuple[int, ...], fps: float | None) -> Iterator[Cal
             yield add
         finally:
             writer.release()
-        if (
-            cv2.VideoCapture(str(partial.absolute())).get(cv2.CAP_PROP_FRAME_COUNT) < frames
-        ):  # The writer reports nothing.
+        if cv2.VideoCapture(video_path(partial)).get(cv2.CAP_PROP_FRAME_COUNT) < frames:  # The writer reports nothing.
             raise InputError(f"{path} cannot be written whole: check the free space.")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,14 +29,21 @@ def is_coco(document: Any) -> bool:
     return isinstance(document, dict) and all(isinstance(document.get(key), list) for key in keys)
 
 
-def find_documents(tree: Tree) -> dict[Path, Document]:
-    """The COCO detection files below the root."""
+def find_documents(tree: Tree, notes: list[str]) -> dict[Path, Document]:
+    """The COCO detection files below the root. Broken JSON is an error only if it looks like one of them."""
     paths = [Path(folder.path, name) for folder, name in tree.files(".json")]
     # COCO's own download has keypoints and captions beside the boxes.
     paths = [
         path for path in paths if not path.name.startswith(("person_keypoints_", "captions_", "stuff_", "panoptic_"))
     ]
-    documents = {path: load_json(path) for path in paths}
+    documents = {}
+    for path in paths:
+        try:
+            documents[path] = load_json(path)
+        except InputError:
+            if re.search(rb'"(images|annotations|categories|licenses)"', path.read_bytes()):
+                raise
+            notes.append(f"{path}: left out, as it is not JSON")
     return {path: document for path, document in documents.items() if is_coco(document)}
 
 
@@ -45,6 +53,7 @@ def read_coco(
     """Classes are the categories in order of id, joined by name where there are several files."""
     classes: dict[str, int] = {}
     splits: dict[str, list[Sample]] = defaultdict(list)
+    first_seen: dict[str, tuple[Path, Sample]] = {}
     for path, document in documents.items():
         try:
             samples = _read_document(tree, path, document, classes, notes)
@@ -53,6 +62,10 @@ def read_coco(
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             problem = f"an entry has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path} is not valid COCO: {problem}.") from error
+        for sample in samples:
+            other, twin = first_seen.setdefault(sample.path, (path, sample))
+            if twin is not sample and sorted(twin.table.tolist()) != sorted(sample.table.tolist()):
+                raise InputError(f"{sample.path} has different boxes in {other} and {path}: give the path of one.")
         splits[tree.split_at(str(path.parent), path.stem)] += samples
     note_unlabelled(tree, {sample.path for samples in splits.values() for sample in samples}, notes)
     return list(classes), splits

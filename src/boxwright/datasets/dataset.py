@@ -27,6 +27,11 @@ def split_of(*names: str) -> str:
     return UNSPLIT
 
 
+def is_split_name(name: str) -> bool:
+    """Whether `name` is a split's and no more, as `valid` and `train2017` are and `test_tube` is not."""
+    return bool(_SPLIT.fullmatch(name.lower().rstrip("0123456789")))
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     """One image's labels, in the pixels of the upright image."""
@@ -127,14 +132,12 @@ def match_classes(
 
 
 def tidy_splits(splits: dict[str, list[Sample]]) -> dict[str, list[Sample]]:
-    """Each image once a split, without empty splits or ones that are only the training split again."""
-    splits = {name: _distinct(samples) for name, samples in splits.items() if samples}
-    train = {sample.path for sample in splits.get("train", ())}
-    return {
-        name: samples
-        for name, samples in splits.items()
-        if name == "train" or not train or not train <= {sample.path for sample in samples}
-    }
+    """Each image once a split. A split that holds the whole training split keeps only its other images, if any."""
+    splits, train = dict(splits), {sample.path for sample in splits.get("train", ())}
+    for name, samples in splits.items():
+        if name != "train" and train <= {sample.path for sample in samples}:
+            splits[name] = [sample for sample in samples if sample.path not in train]
+    return {name: _distinct(samples) for name, samples in splits.items() if samples}
 
 
 def _distinct(samples: Iterable[Sample]) -> list[Sample]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from boxwright.datasets import coco, voc, yolo
-from boxwright.datasets.dataset import Dataset, Sample, tidy_splits
+from boxwright.datasets.dataset import UNSPLIT, Dataset, Sample, tidy_splits
 from boxwright.datasets.locate import Tree
 from boxwright.errors import InputError
 from boxwright.files import StrPath, existing_file
@@ -23,6 +23,10 @@ def read_dataset(path: StrPath) -> Dataset:
     name, (classes, splits) = _read_folder(source, notes) if source.is_dir() else _read_file(source, notes)
     if not (splits := tidy_splits(splits)):
         raise InputError(f"{source} has no labelled images.")
+    if "train" in splits and UNSPLIT in splits:
+        assigned = {sample.path for split, samples in splits.items() if split != UNSPLIT for sample in samples}
+        spare = (sample.path for sample in splits[UNSPLIT] if sample.path not in assigned)
+        notes += [f"{image}: in none of train, val and test, so it is not trained on" for image in spare]
     return Dataset(source, name, tuple(classes), splits, tuple(notes))
 
 
@@ -40,8 +44,8 @@ def _read_file(path: Path, notes: list[str]) -> tuple[str, tuple[list[str], dict
 def _read_folder(path: Path, notes: list[str]) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
     tree = Tree(path)
     if config := yolo.find_config(tree):
-        return "YOLO", yolo.read_yolo(tree, config, notes)
-    if documents := coco.find_documents(tree):
+        return "YOLO", yolo.read_yolo(tree if str(config.parent) == tree.root else Tree(config.parent), config, notes)
+    if documents := coco.find_documents(tree, notes):
         return "COCO", coco.read_coco(tree, documents, notes)
     if (labelled := voc.read_voc(tree, notes))[1]:
         return "VOC", labelled

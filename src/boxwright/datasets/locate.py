@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from boxwright.datasets.dataset import UNSPLIT, split_of
+from boxwright.datasets.dataset import UNSPLIT, is_split_name, split_of
 from boxwright.errors import InputError
 from boxwright.runtime.images import is_image_name
 
@@ -97,9 +97,9 @@ class Tree:
         return folder
 
     def split_at(self, folder: str, *names: str) -> str:
-        """The split that `names` tell, or else the folders from `folder` up to the root."""
+        """The split that `names` tell, or else the outermost folder named for one, or else any folder."""
         steps = Path(os.path.relpath(folder, self.root)).parts
-        return split_of(*names, *reversed(steps))
+        return split_of(*names, *filter(is_split_name, steps), *reversed(steps))
 
     def twins(self, folder: str, old: tuple[str, ...], new: tuple[str, ...]) -> list[Listing]:
         """The folders whose path is `folder`'s with its last step in `old` changed to one in `new`."""

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from pathlib import Path
 from xml.etree import ElementTree
 
 from boxwright.datasets.dataset import UNSPLIT, Sample
@@ -30,9 +31,6 @@ def read_voc(tree: Tree, notes: list[str]) -> tuple[list[str], dict[str, list[Sa
         sample.table[:, 4] = [renumbered[int(label)] for label in sample.table[:, 4].tolist()]
     if listed := _listed_splits(tree, by_stem):
         inside = {sample.path for split in listed.values() for sample in split}
-        notes += [
-            f"{sample.path}: in none of the splits in ImageSets" for sample in samples if sample.path not in inside
-        ]
         splits = {**listed, UNSPLIT: [sample for sample in samples if sample.path not in inside]}
     note_unlabelled(tree, {sample.path for split in splits.values() for sample in split}, notes)
     return ordered, splits
@@ -50,7 +48,9 @@ def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], note
         return None
     # The file's own name comes first, as `filename` goes stale when files are renamed.
     written = (root.findtext("filename") or "").strip()
-    image = tree.image_with_stem(folder, stem(name)) or tree.image_named(folder, written)
+    image = tree.image_with_stem(folder, stem(name))
+    if not image or (not image.endswith(written) and stem((parts_of(written) or [""])[-1]) == stem(name)):
+        image = tree.image_named(folder, written) or image
     if not image:
         raise missing_image(path, written or stem(name))
     boxes: list[Box] = []
@@ -89,10 +89,17 @@ def _listed_splits(tree: Tree, by_stem: dict[str, list[Sample]]) -> dict[str, li
 
 
 def _listed_samples(tree: Tree, folder: str, source: str, line: str, by_stem: dict[str, list[Sample]]) -> list[Sample]:
-    name = (parts_of(line) or [""])[-1]
+    *folders, name = parts_of(line) or [""]
     name = stem(name) if is_image_name(name) else name
-    if fold(name) in by_stem:
-        return by_stem[fold(name)]
+    if samples := by_stem.get(fold(name)):
+        tail = fold("".join(os.sep + step for step in folders))
+        fitting = [
+            sample for sample in samples if len(samples) == 1 or fold(sample.path.rpartition(os.sep)[0]).endswith(tail)
+        ]
+        near = [sample for sample in fitting if sample.path.startswith(f"{Path(folder).parents[1]}{os.sep}")]
+        if len(fitting) != 1 and len(near) != 1:
+            raise InputError(f"{source} lists {line}, which could be {samples[0].path} or {samples[1].path}.")
+        return fitting if len(fitting) == 1 else near
     if image := tree.image_with_stem(folder, name):  # Listed, but with no label file: it has no objects.
         return [make_sample(image, source, [], None, [])]
     raise missing_image(source, line)

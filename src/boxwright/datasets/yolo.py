@@ -9,7 +9,7 @@ import yaml
 
 from boxwright.datasets.dataset import Sample, split_of
 from boxwright.datasets.labels import Box, make_sample
-from boxwright.datasets.locate import IMAGE_FOLDERS, Listing, Tree, fold, missing_image, parts_of, stem
+from boxwright.datasets.locate import IMAGE_FOLDERS, LABEL_FOLDERS, Listing, Tree, fold, missing_image, parts_of, stem
 from boxwright.errors import InputError
 from boxwright.files import read_lines, read_text
 
@@ -28,14 +28,16 @@ def load_yaml(path: Path) -> Any:
 
 
 def find_config(tree: Tree) -> Path | None:
-    """The `data.yaml` in the root, or else its one YAML file that names classes."""
-    root = tree.listing(tree.root)
-    paths = [Path(root.path, name) for name in root.files if name.lower().endswith((".yaml", ".yml"))]
-    paths = [path for path in paths if fold(path.stem) == "data"] or [
-        path for path in paths if isinstance(document := load_yaml(path), dict) and "names" in document
-    ]
+    """The `data.yaml` in the root, or else its one YAML file that names classes, or else a `data.yaml` further down."""
+    found = [(folder, Path(folder.path, name)) for suffix in (".yaml", ".yml") for folder, name in tree.files(suffix)]
+    beside = [path for folder, path in found if folder.path == tree.root]
+    paths = (
+        [path for path in beside if fold(path.stem) == "data"]
+        or [path for path in beside if isinstance(document := load_yaml(path), dict) and "names" in document]
+        or [path for _, path in found if fold(path.stem) == "data"]
+    )
     if len(paths) > 1:
-        raise InputError(f"{tree.root} has both {paths[0].name} and {paths[1].name}: give the path of one.")
+        raise InputError(f"{tree.root} holds both {paths[0]} and {paths[1]}: give the path of one.")
     return paths[0] if paths else None
 
 
@@ -45,9 +47,15 @@ def label_files(tree: Tree, top: str | None = None) -> list[tuple[Listing, str]]
         (folder, name)
         for folder in tree.walk(top)
         for name in folder.files
-        if fold(name).endswith(".txt") and fold(stem(name)) not in NOT_LABELS and not fold(name).startswith("readme")
+        if fold(name).endswith(".txt") and not _is_other_text(tree, folder, stem(name))
         if f"{os.sep}imagesets" not in fold(folder.path)
     ]
+
+
+def _is_other_text(tree: Tree, folder: Listing, name: str) -> bool:
+    """Lists and notes that exports put among the labels, unless an image has that name too."""
+    other = fold(name) in NOT_LABELS or fold(name).startswith("readme") or folder.folder(f"obj_{name}_data")
+    return bool(other) and not tree.image_with_stem(folder.path, name)
 
 
 def read_yolo(tree: Tree, config: Path | None, notes: list[str]) -> tuple[list[str], dict[str, list[Sample]]]:
@@ -55,24 +63,28 @@ def read_yolo(tree: Tree, config: Path | None, notes: list[str]) -> tuple[list[s
     document = load_yaml(config) if config else {}
     if not isinstance(document, dict):
         raise InputError(f"{config} is not a data.yaml: it needs the keys train and names.")
-    classes = _configured_names(config, document) or _listed_names(tree)
+    classes = _configured_names(config, document) or _listed_names(tree, notes)
     images = _configured_images(tree, config, document, notes) if config else {}
     pairs = _pair_with_labels(tree, images) if images else _pair_with_images(tree)
 
     read: dict[str, Sample] = {}
     for image, label_file in (pair for split in pairs.values() for pair in split.items()):
         if image not in read:
-            boxes = _read_boxes(label_file, len(classes)) if label_file else []
+            boxes = _read_boxes(label_file, len(classes), "kpt_shape" in document) if label_file else []
             read[image] = make_sample(image, label_file, boxes, (1, 1), notes)
             if not label_file:
                 notes.append(f"{image}: has no label file, so it counts as having no objects")
+    used = {label_file for paired in pairs.values() for label_file in paired.values()}
+    for folder, name in label_files(tree) if images else ():
+        if (path := f"{folder.path}{os.sep}{name}") not in used and tree.image_with_stem(folder.path, stem(name)):
+            notes.append(f"{path}: left out, as its image is in none of the train, val and test of {config}")
     if not classes:
         highest = max((sample.table[:, 4].max(initial=0) for sample in read.values()), default=0)
         classes = [str(label) for label in range(int(highest) + 1)]
     return classes, {split: [read[image] for image in paired] for split, paired in pairs.items()}
 
 
-def _read_boxes(path: str, class_count: int) -> list[Box]:
+def _read_boxes(path: str, class_count: int, keypoints: bool) -> list[Box]:
     boxes: list[Box] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not (words := line.split()):
@@ -86,6 +98,7 @@ def _read_boxes(path: str, class_count: int) -> list[Box]:
         limit = class_count or MAX_UNNAMED_CLASSES
         if not (0 <= label < limit and label.is_integer()):
             raise InputError(f"{path}, line {number}: expected a class from 0 to {limit - 1}, got {words[0]}.")
+        values = values[:4] if keypoints else values
         if len(values) == 4:
             x, y, width, height = values
             corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
@@ -114,23 +127,42 @@ def _configured_names(config: Path | None, document: dict[str, Any]) -> list[str
     return names
 
 
-def _listed_names(tree: Tree) -> list[str]:
-    """From the first list of names in the data set, or else in the folder above it."""
-    for folder in (*tree.walk(), tree.listing(str(Path(tree.root).parent))):
-        for name in folder.files:
-            if fold(name) in NAME_LISTS or fold(name).endswith(".names"):
-                return read_lines(Path(folder.path, name))
+def _listed_names(tree: Tree, notes: list[str]) -> list[str]:
+    """From the lists of names in the data set, which must agree, or else from those in the folder above it."""
+    for folders in (list(tree.walk()), [tree.listing(str(Path(tree.root).parent))]):
+        paths = [
+            Path(at.path, name)
+            for at in folders
+            for name in at.files
+            if fold(name) in NAME_LISTS or fold(name).endswith(".names")
+        ]
+        # LabelImg's list grows as classes are met, so one folder's may be the start of another's.
+        lists = sorted(((read_lines(path), path) for path in paths), key=lambda pair: -len(pair[0]))
+        for names, path in lists[1:]:
+            if names != lists[0][0][: len(names)]:
+                raise InputError(
+                    f"{lists[0][1]} and {path} list different classes: keep one, or add a data.yaml with names."
+                )
+        if lists:
+            if folders[0].path != tree.root:
+                notes.append(f"{lists[0][1]}: gives the class names, although it is outside the data set's folder")
+            return lists[0][0]
     return []
 
 
 def _configured_images(tree: Tree, config: Path, document: dict[str, Any], notes: list[str]) -> dict[str, list[str]]:
     """The images of each split that a `data.yaml` names."""
     images: dict[str, list[str]] = defaultdict(list)
+    # Roboflow writes ../train for a folder beside the file, and then ../valid is not some other export's.
+    train = str(document.get("train", ""))
+    confined = train.startswith("..") and (_resolve(tree, train) or "").startswith(tree.root + os.sep)
     for key, entries in document.items():
         if fold(key) not in ("train", "val", "valid", "validation", "test") or entries in ("", "null", "~"):
             continue
         for entry in map(str, entries if isinstance(entries, list) else [entries]):
             found = _resolve(tree, entry, str(document.get("path", "")))
+            if found and confined and entry.startswith("..") and not found.startswith(tree.root + os.sep):
+                found = None
             if found is None and split_of(key) == "train":
                 raise InputError(f"{config}: the {key} path {entry} is not beside it: correct the path.")
             if found is None:
@@ -175,7 +207,7 @@ def _pair_with_labels(tree: Tree, images: dict[str, list[str]]) -> dict[str, dic
         for image in paths:
             folder, _, name = image.rpartition(os.sep)
             if folder not in holders:
-                holders[folder] = [*tree.twins(folder, IMAGE_FOLDERS, ("labels",)), tree.listing(folder)]
+                holders[folder] = [*tree.twins(folder, IMAGE_FOLDERS, LABEL_FOLDERS), tree.listing(folder)]
             pairs[split][image] = next(filter(None, (near.file(f"{stem(name)}.txt") for near in holders[folder])), None)
     for folder, near in holders.items():
         for holder, name in label_files(tree, near[0].path):
@@ -196,7 +228,10 @@ def _pair_with_images(tree: Tree) -> dict[str, dict[str, str | None]]:
 
     listed = {}  # Darknet and CVAT list each split's images in a text file.
     for name in tree.listing(tree.root).files:
-        if fold(name) in ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt"):
+        if (
+            fold(name) in ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")
+            and f"{tree.root}{os.sep}{name}" not in labelled.values()
+        ):
             source = f"{tree.root}{os.sep}{name}"
             listed.update({_listed_image(tree, source, line): split_of(name) for line in read_lines(source)})
     pairs: dict[str, dict[str, str | None]] = defaultdict(dict)
