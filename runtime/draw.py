@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -19,7 +20,8 @@ from boxwright.runtime.images import Pixels
 
 def draw(image: Pixels, found: Detections, classes: Sequence[str], scores: bool = True) -> Pixels:
     """A copy of `image` with each box outlined and named, the best on top."""
-    picture = Image.fromarray(image)
+    # OpenCV undoes a reversed view of BGR several times faster than Pillow would.
+    picture = Image.fromarray(cv2.cvtColor(image[..., ::-1], cv2.COLOR_BGR2RGB) if image.strides[2] < 0 else image)
     pen, unit = ImageDraw.Draw(picture), max(round(max(picture.size) / 400), 1)
     for record in reversed(found.to_records(classes)):
         x1, y1, x2, y2 = record["box"]

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from boxwright.errors import InputError, expect
-from boxwright.files import StrPath, existing_file, read_lines, read_text
+from boxwright.files import StrPath, existing_file, read_lines
 from boxwright.runtime.card import CARD_KEY
 from boxwright.training.backbone import BackboneYolo
 from boxwright.training.checkpoint import Checkpoint, read_checkpoint, read_tensors, to_checkpoint
 from boxwright.training.darknet.builtin import CFGS
+from boxwright.training.darknet.cfg import read_cfg
 from boxwright.training.darknet.network import Darknet
 from boxwright.training.darknet.weights import load_weights
 from boxwright.training.model import Model, Network
@@ -49,7 +50,7 @@ def load_model(
         return retinanet.from_module(model)
     path = existing_file(model)
     if path.suffix.lower() == ".cfg":
-        network = Darknet(read_text(path), str(path))
+        network = Darknet(read_cfg(path), str(path))
         if weights is None and not path.with_suffix(".weights").exists():
             raise InputError(f"{path} has no {path.stem}.weights beside it: give its weights with --weights.")
         load_weights(network, weights or path.with_suffix(".weights"), path)
@@ -99,7 +100,7 @@ def starting_model(name: str | None, weights: StrPath | None) -> Model:
         f"{', '.join(CFGS)}, retinanet, timm/NAME or a .cfg file",
         name,
     )
-    network = Darknet(CFGS[name]() if name in CFGS else read_text(name), name)
+    network = Darknet(CFGS[name]() if name in CFGS else read_cfg(name), name)
     card = network.card
     if weights is not None:
         load_weights(network, weights, name, backbone_only=True)

@@ -148,6 +148,28 @@ def test_refusals_name_the_line(old, new, message):
     assert message in str(error.value) and str(error.value).startswith("m.cfg")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CFG + "#" * 2**20, "over the limit of 1,048,576 bytes"),
+        (CFG + "[dropout]\n" * 2000, "2005 sections"),
+        (
+            CFG.replace("[maxpool]", "[conv]\nfilters=16384\nsize=3\npad=1\n" * 2 + "[maxpool]"),
+            "parameters, and the limit",
+        ),
+        (
+            CFG.replace("=32", "=8192").replace("=16", "=8192").replace("filters=4", "filters=99"),
+            "activations an image",
+        ),
+    ],
+    ids=["bytes", "sections", "parameters", "activations"],
+)
+def test_limits(text, message, cfg):
+    cfg.write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_model(cfg)
+
+
 LINES = [
     *CFG.splitlines(),
     "[route]",

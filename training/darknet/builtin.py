@@ -91,7 +91,7 @@ def yolov3_tiny() -> str:
 
 
 def small() -> str:
-    """YOLOv3's shape at a hundredth of its cost, in dense convolutions, which both CPUs and TensorRT run well."""
+    """YOLOv3's shape but narrow and shallow, in dense convolutions, which both CPUs and TensorRT run well."""
     cfg = CfgWriter(320, COCO_ANCHORS, "relu")
     cfg.conv(16, 3, 2)
     stages = [cfg.stage(filters, blocks) for filters, blocks in ((32, 0), (64, 1), (128, 2), (192, 1))]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from boxwright.errors import InputError
+from boxwright.files import StrPath, existing_file, read_text
 
 MAX_CFG_BYTES, MAX_SECTIONS = 2**20, 2000
 ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool"}
@@ -78,10 +79,14 @@ class Section:
         return values[0]
 
 
+def read_cfg(path: StrPath) -> str:
+    if existing_file(path).stat().st_size > MAX_CFG_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_CFG_BYTES:,} bytes for a cfg.")
+    return read_text(path)
+
+
 def parse_cfg(text: str, source: str) -> list[Section]:
     """The sections in order, [net] first. As in Darknet, spaces do not count, and of two equal keys the first does."""
-    if len(text) > MAX_CFG_BYTES:
-        raise InputError(f"{source} is over the limit of {MAX_CFG_BYTES} bytes for a cfg.")
     sections: list[Section] = []
     for number, written in enumerate(text.split("\n"), 1):
         line = "".join(written.partition("#")[0].partition(";")[0].split())

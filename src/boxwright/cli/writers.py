@@ -79,7 +79,9 @@ def _video(path: Path, size: tuple[int, ...], fps: float | None) -> Iterator[Cal
 
         def add(picture: Any) -> None:
             nonlocal frames
-            writer.write(cv2.cvtColor(cv2.resize(picture, size), cv2.COLOR_RGB2BGR))  # A stream may change size.
+            if picture.shape[1::-1] != size:  # A stream may change size.
+                picture = cv2.resize(picture, size)
+            writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
             frames += 1
 
         try:
