@@ -1,4 +1,4 @@
-# Each target sets up .venv first. README.md lists the variables.
+# Each target sets up .venv first. docs/install.md lists the variables.
 
 PYTHON ?= python3
 # `gpu` brings full TensorRT, which needs a GPU even to build. TensorRT-RTX does not.

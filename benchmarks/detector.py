@@ -1,11 +1,9 @@
 """`Detector` from image array to boxes, beside OpenCV 4's DNN module on the same Darknet weights."""
 
-import mmap
 import statistics
 import subprocess
 import sys
 import time
-from itertools import cycle, islice
 from pathlib import Path
 
 import cv2
@@ -47,13 +45,11 @@ def _start_up_and_memory(subject: Subject, model: Path) -> None:
     save_picture(subject.scratch / "one.jpg", subject.images[0])
     command = [sys.executable, "-m", "boxwright", "detect", model, subject.scratch / "one.jpg", "--device", "cpu"]
     seconds = race({"detect": lambda _: subprocess.run(command, check=True, capture_output=True)})["detect"] / 1000
-    print(f"\n`boxwright detect` on one image takes {seconds:.2f} s.")
+    print(f"\n`boxwright detect` on one image takes {seconds:.2f} s.", flush=True)
     if subject.long:
-        resident = []
-        for number, _ in enumerate(Detector(model).stream(islice(cycle(subject.images), 20_000)), 1):
-            if number in (1000, 20_000):
-                resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6)
-        print(f"Resident memory changes by {resident[1] - resident[0]:+.1f} MB from frame 1,000 to frame 20,000.")
+        np.savez(subject.scratch / "images.npz", *subject.images)
+        script = Path(__file__).with_name("stream_memory.py")
+        subprocess.run([sys.executable, script, model, subject.scratch / "images.npz"], check=True)
 
 
 def _measure(subject: Subject, model: Path, frames_path: Path, threads: int) -> tuple[float, float, float]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from boxwright.training.darknet.network import Darknet
 from boxwright.training.darknet.weights import load_weights
 from boxwright.training.model import Model, Network
 
-# An architecture's `family`, and what builds the network from its other keys.
+# An architecture's `family`, and what builds the network from its other keys. One that has none is also
+# a name for `--model`.
 FAMILIES: dict[str, Callable[..., Network]] = {
     "darknet": lambda cfg: Darknet(cfg),
     "timm": lambda name: BackboneYolo(name),
@@ -90,14 +92,15 @@ def starting_model(name: str | None, weights: StrPath | None) -> Model:
     name = name or "small"
     if name.lower().endswith((".safetensors", ".weights")):
         raise InputError(f"{name} holds trained weights: give it as --weights (WEIGHTS in make) to fine-tune it.")
-    if name == "retinanet" or (name.startswith("timm/") and not name.lower().endswith(".cfg")):
+    whole = [family for family, build in FAMILIES.items() if not signature(build).parameters]
+    if name in whole or (name.startswith("timm/") and not name.lower().endswith(".cfg")):
         expect(weights is None, "weights", f"a checkpoint, or none, for the model {name}", weights)
-        fresh = FAMILIES[name]() if name in FAMILIES else BackboneYolo(name.removeprefix("timm/"), pretrained=True)
+        fresh = FAMILIES[name]() if name in whole else BackboneYolo(name.removeprefix("timm/"), pretrained=True)
         return Model(fresh, fresh.card)
     expect(
         name in CFGS or name.lower().endswith(".cfg"),
         "model",
-        f"{', '.join(CFGS)}, retinanet, timm/NAME or a .cfg file",
+        f"{', '.join([*CFGS, *whole])}, timm/NAME or a .cfg file",
         name,
     )
     network = Darknet(CFGS[name]() if name in CFGS else read_cfg(name), name)
