@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import get_args
 
 import onnx
-import onnx.inliner
 
 from boxwright.errors import InputError, UnavailableError, expect, needs_extra
 from boxwright.export.trt_builder import build_plan
@@ -106,9 +105,7 @@ def graph_for(file: OnnxFile, mode: Mode, program: Program | None) -> onnx.Model
             raise InputError(
                 f"A portable engine takes --nms-top-k up to {MAX_TOP_K}, not {most}: export again with less."
             )
-        model = onnx.inliner.inline_local_functions(file.model)
-        standard = [opset for opset in model.opset_import if opset.domain != DOMAIN]
-        return onnx.helper.make_model(model.graph, ir_version=model.ir_version, opset_imports=standard)
+        return file.inlined()
     assert program is not None
     model = copy.deepcopy(file.model)
     del model.functions[:]  # Before 10.7, the parser prefers a function to a plugin of the same name.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
+import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
@@ -92,5 +93,12 @@ class OnnxFile:
             [tensor for tensor in graph.initializer if tensor.name in needed],
             value_info=[value for value in graph.value_info if value.name in needed and value.name not in names],
         )
+        return self._standard(part)
+
+    def inlined(self) -> onnx.ModelProto:
+        """The whole model, with the node replaced by its body of standard operators."""
+        return self._standard(onnx.inliner.inline_local_functions(self.model).graph)
+
+    def _standard(self, graph: onnx.GraphProto) -> onnx.ModelProto:
         standard = [opset for opset in self.model.opset_import if opset.domain != DOMAIN]
-        return onnx.helper.make_model(part, ir_version=self.model.ir_version, opset_imports=standard)
+        return onnx.helper.make_model(graph, ir_version=self.model.ir_version, opset_imports=standard)

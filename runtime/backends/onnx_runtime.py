@@ -41,7 +41,7 @@ def open_session(model: onnx.ModelProto, threads: int | None = None, providers: 
 
 
 class CpuBackend(HostBackend):
-    max_batch = 1  # One image's activations stay in cache, which is faster than a batch.
+    max_batch = 1  # So that only one image's activations need stay in cache.
 
     def __init__(self, file: OnnxFile, options: LoadOptions) -> None:
         self.card, self.threads, self._file = options.customise(file.card), options.threads, file
