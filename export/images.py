@@ -10,6 +10,7 @@ import numpy as np
 from boxwright.datasets import Dataset, Sample, read_dataset
 from boxwright.datasets.discover import NoLabelsError
 from boxwright.datasets.shapes import draw_shapes
+from boxwright.errors import OnError
 from boxwright.files import StrPath
 from boxwright.runtime.images import ImageSource, find_images, is_image_name
 
@@ -24,7 +25,9 @@ class Images(NamedTuple):
     samples: list[Sample] | None = None
 
 
-def images_of(data: Data | None, split: str | None = None, preferred: str | None = None) -> Images:
+def images_of(
+    data: Data | None, split: str | None = None, preferred: str | None = None, on_error: OnError | None = None
+) -> Images:
     """The images of a data set's `split`, of a folder, of one file or of an iterable. None gives generated ones.
 
     With no `split`, it is `preferred` if the data set has that, and else the data set's default.
@@ -36,7 +39,7 @@ def images_of(data: Data | None, split: str | None = None, preferred: str | None
     if is_image_name(Path(data).name):
         return Images([data])
     try:
-        dataset = read_dataset(data)
+        dataset = read_dataset(data, on_error)
     except NoLabelsError:
         if split is not None:
             raise

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright import metrics
-from boxwright.errors import InputError, needs_extra
+from boxwright.errors import InputError, OnError, needs_extra
 from boxwright.export.close_calls import Evidence, Slack, describe, find_fault, pair_up
 from boxwright.export.images import Data, images_of
 from boxwright.export.parity_report import ParityReport, Stage
@@ -18,7 +18,7 @@ from boxwright.plugins import detection_output
 from boxwright.runtime import Detections, ModelCard
 from boxwright.runtime.backends import Backend, Device, LoadOptions, open_backend
 from boxwright.runtime.detections import unpad
-from boxwright.runtime.images import Pixels, to_pixels
+from boxwright.runtime.images import Pixels, decode_each
 from boxwright.runtime.onnx_file import is_foreign
 from boxwright.runtime.preprocess import preprocess
 
@@ -46,6 +46,7 @@ def check_parity(
     iou_threshold: float = IOU_THRESHOLD,
     weights: StrPath | None = None,
     device: Device = "auto",
+    on_error: OnError | None = None,
 ) -> ParityReport:
     """Compare `model` with `reference`. Each is a checkpoint, a Darknet cfg, an ONNX file or an engine.
 
@@ -61,15 +62,16 @@ def check_parity(
         iou_threshold: for both models.
         weights: those of a Darknet cfg, if they are not beside it.
         device: as for `Detector`.
+        on_error: gets the error of an unreadable image, which is then left out. By default it is raised.
     """
-    images = images_of(data, split).sources
+    images = images_of(data, split, on_error=on_error).sources
     second = _open(model, weights, device, None)
     first = _open(reference, weights, device, second.card)
     second.adopt_export_choices(first.card)
     first.adopt_export_choices(second.card)
     comparison = _Comparison(first, second, (score_threshold, iou_threshold))
-    for index, image in enumerate(images):
-        comparison.add(to_pixels(image), str(image) if isinstance(image, str | os.PathLike) else f"image {index}")
+    for _, name, pixels in decode_each(images, on_error):
+        comparison.add(pixels, name)
     return comparison.finish()
 
 

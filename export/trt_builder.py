@@ -1,8 +1,6 @@
 """The calls into TensorRT's builder. One sequence serves TensorRT 10.3 to 11 and TensorRT-RTX."""
 
 import os
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +14,7 @@ from boxwright.errors import InputError
 from boxwright.files import write_atomically
 from boxwright.runtime.onnx_file import THRESHOLDS
 from boxwright.runtime.trt_library import Library
+from boxwright.signals import postponing_stops
 
 
 def build_plan(
@@ -43,11 +42,10 @@ def build_plan(
             config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # which a CUDA graph needs
         else:
             stack.enter_context(_timing_cache(config, f"timing-{library.version}-sm{sms[0]}.cache"))
-        config.progress_monitor = monitor = _progress_monitor(trt, stack.enter_context(tqdm(leave=False, disable=None)))
-        with _flagging_interrupts(monitor):
+        bar = stack.enter_context(tqdm(leave=False, disable=None))
+        with postponing_stops() as stops:
+            config.progress_monitor = monitor = _progress_monitor(trt, bar, stops)  # noqa: F841 (it must outlive the build)
             plan = builder.build_serialized_network(network, config)
-        if monitor.interrupted:
-            raise KeyboardInterrupt
         return bytes(check(plan, "build the engine"))
 
 
@@ -64,14 +62,13 @@ def _timing_cache(config: Any, name: str) -> Iterator[None]:
         write_atomically({path: bytes(config.get_timing_cache().serialize())})
 
 
-def _progress_monitor(trt: ModuleType, bar: Any) -> Any:
+def _progress_monitor(trt: ModuleType, bar: Any, stops: list[int]) -> Any:
     class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
-        """Shows the innermost phase. TensorRT swallows exceptions, so Ctrl-C is passed on by a flag."""
+        """Shows the innermost phase. TensorRT swallows exceptions, so it is asked to stop instead."""
 
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self.steps: dict[str, int] = {}
-            self.interrupted = False
 
         def phase_start(self, name: str, parent: str | None, steps: int) -> None:
             self.steps[name] = steps
@@ -79,24 +76,12 @@ def _progress_monitor(trt: ModuleType, bar: Any) -> Any:
         def step_complete(self, name: str, step: int) -> bool:
             bar.desc, bar.total = name, self.steps.get(name)
             bar.update(step + 1 - bar.n)
-            return not self.interrupted
+            return not stops
 
         def phase_finish(self, name: str) -> None:
             self.steps.pop(name, None)
 
     return Monitor()
-
-
-@contextmanager
-def _flagging_interrupts(monitor: Any) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGINT, lambda *_: setattr(monitor, "interrupted", True))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 def _set_rtx_targets(library: Library, config: Any, sms: tuple[int, ...]) -> None:

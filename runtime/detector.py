@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
-from boxwright.errors import InputError
+from boxwright.errors import InputError, OnError
 from boxwright.files import StrPath
 from boxwright.plugins.spec import check_threshold
 from boxwright.runtime import sources
@@ -87,7 +87,7 @@ class Detector:
             found += self.detect_frames([to_frame(image, bgr) for image in images[start : start + self.max_batch]])
         return found
 
-    def stream(self, source: Any, *, bgr: bool = False, on_error: sources.OnError | None = None) -> Iterator[Result]:
+    def stream(self, source: Any, *, bgr: bool = False, on_error: OnError | None = None) -> Iterator[Result]:
         """Detect in each frame of `source`, in order, while the next few are decoded. Memory stays bounded.
 
         Args:
@@ -95,12 +95,12 @@ class Detector:
             bgr: whether arrays are BGR.
             on_error: gets the error of an unreadable file or frame, which is then skipped. By default it is raised.
         """
-        with closing(sources.read_ahead(sources.read(source, bgr, on_error), self.max_batch)) as batches:
+        items = sources.read(source, bgr, on_error)
+        with closing(sources.read_ahead(items, self.max_batch, sources.is_stored(source))) as batches:
             for batch in batches:
-                for (image, *origin), found in zip(
-                    batch, self.detect_frames([item.image for item in batch]), strict=True
-                ):
-                    yield Result(found, image.array if isinstance(image, DeviceFrame) else image, *origin)  # type: ignore[arg-type]
+                for item, found in zip(batch, self.detect_frames([item.image for item in batch]), strict=True):
+                    image = item.image.array if isinstance(item.image, DeviceFrame) else item.image
+                    yield Result(found, image, item.source, item.frame, item.fps)
 
     def detect_frames(self, frames: Sequence[Frame], lap: Lap | None = None) -> list[Detections]:
         """One batch of decoded frames. `lap` is told as each stage ends."""

@@ -2,8 +2,7 @@
 
 import colorsys
 import io
-import shutil
-import subprocess
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -15,55 +14,43 @@ from PIL import Image, ImageDraw, ImageFont
 
 from boxwright.files import write_atomically
 from boxwright.runtime.detections import Detections
+from boxwright.runtime.fonts import Run, spell
 from boxwright.runtime.images import Pixels
 
 
 def draw(image: Pixels, found: Detections, classes: Sequence[str], scores: bool = True) -> Pixels:
     """A copy of `image` with each box outlined and named, the best on top."""
-    # OpenCV undoes a reversed view of BGR several times faster than Pillow would.
-    picture = Image.fromarray(cv2.cvtColor(image[..., ::-1], cv2.COLOR_BGR2RGB) if image.strides[2] < 0 else image)
-    pen, unit = ImageDraw.Draw(picture), max(round(max(picture.size) / 400), 1)
+    # OpenCV undoes a reversed view of BGR several times faster than NumPy would.
+    picture: Any = cv2.cvtColor(image[..., ::-1], cv2.COLOR_BGR2RGB) if image.strides[2] < 0 else image.copy()
+    height, width, _ = picture.shape
+    unit = max(round(max(height, width) / 400), 1)
     for record in reversed(found.to_records(classes)):
-        x1, y1, x2, y2 = record["box"]
-        # Steps of the golden ratio keep neighbouring labels' hues apart.
-        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(record["label"] * 0.618 % 1, 0.65, 1))
-        pen.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=unit)
-        font, name = _font_for(record["name"], 7 + 4 * unit), record["name"]
-        if font is None:
-            font, name = _font_for("", 7 + 4 * unit), str(record["label"])
-        text = f"{name} {record['score']:.2f}" if scores else name
-        _, _, width, height = pen.textbbox((unit, unit), text, font)
-        left, top = max(min(x1, picture.width - width), 0), max(y1 - height, 0)
-        pen.rectangle((left, top, left + width + unit, top + height), fill=colour)
-        pen.text((left + unit, top), text, "black", font)
+        x1, y1, x2, y2 = map(int, record["box"])
+        colour, shades = _colours(record["label"])
+        for inset in range(min(unit, (x2 - x1) // 2 + 1, (y2 - y1) // 2 + 1)):
+            cv2.rectangle(picture, (x1 + inset, y1 + inset), (x2 - inset, y2 - inset), colour)
+        runs = (Run(" "), *spell(record["name"], record["label"]), Run(f" {record['score']:.2f} " if scores else " "))
+        ink = np.hstack([_lettering(run, unit) for run in runs])[:height, :width]
+        left, top = max(min(x1, width - ink.shape[1]), 0), min(max(y1 - len(ink), 0), height - len(ink))
+        picture[top : top + len(ink), left : left + ink.shape[1]] = shades.take(ink, 0)
     return np.asarray(picture)
 
 
 @lru_cache(maxsize=4096)
-def _font_for(text: str, size: int) -> Any:
-    """A font that has every letter of `text`, or None. Pillow's own has little beyond ASCII."""
-    if text.isascii():
-        return ImageFont.load_default(size)
-    found = _system_font(
-        " ".join(f"{ord(letter):x}" for letter in sorted(set(text) | set("0123456789.")) if letter.isprintable())
-    )
-    return found and ImageFont.truetype(found[0], size, found[1])
+def _colours(label: int) -> tuple[list[int], Pixels]:
+    """A label's colour, and its shade under each amount of ink. Steps of the golden ratio keep hues apart."""
+    shades = np.outer(np.arange(255, -1, -1), colorsys.hsv_to_rgb(label * 0.618 % 1, 0.65, 1)).round().astype(np.uint8)
+    return shades[0].tolist(), shades
 
 
-@lru_cache(maxsize=4096)
-def _system_font(code_points: str) -> tuple[str, int] | None:
-    if not shutil.which("fc-list"):
-        return None
-    command = [
-        "fc-list",
-        "--format",
-        "%{weight}\t%{slant}\t%{index}\t%{file}\n",
-        f":outline=true:charset={code_points}",
-    ]
-    fonts = [line.split("\t") for line in subprocess.run(command, capture_output=True, text=True).stdout.splitlines()]
-    # Upright and regular first, which fontconfig numbers 0 and 80.
-    best = min(fonts, key=lambda font: (font[1] != "0", font[0] != "80", "Sans" not in font[3], font[3]), default=None)
-    return (best[3], int(best[2])) if best else None
+@lru_cache(maxsize=1024)
+def _lettering(run: Run, unit: int) -> Pixels:
+    """How much ink each pixel has. All runs share a height and a baseline, so that they can stand side by side."""
+    size = 7 + 4 * unit
+    font = ImageFont.truetype(run.file, size, run.face) if run.file else ImageFont.load_default(size)
+    ink = Image.new("L", (math.ceil(font.getlength(run.text)), size * 4 // 3))
+    ImageDraw.Draw(ink).text((0, size), run.text, 255, font, "ls")
+    return np.asarray(ink)
 
 
 def save_picture(path: Path, image: Pixels) -> None:

@@ -1,16 +1,18 @@
 """Finding and decoding images, as a viewer shows them."""
 
+import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
-from boxwright.errors import InputError, expect
+from boxwright.errors import InputError, OnError, expect, skipping
 from boxwright.files import StrPath
 
 Pixels = NDArray[np.uint8]
@@ -18,6 +20,19 @@ ImageSource = StrPath | Image.Image | Pixels
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".avif", ".gif", ".tif", ".tiff")
 MAX_SIDE = 65535  # JPEG's own limit, and the most that the operator letterboxes.
+MAX_PIXELS = 2**28  # Phones take photographs of 200 million, which is past Pillow's default.
+
+
+@contextmanager
+def allowing_large_images() -> Iterator[None]:
+    """Raise Pillow's limit to ours. It guards the whole process, so only the command line does this."""
+    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2  # Pillow refuses at twice its setting.
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = before
 
 
 def to_pixels(source: ImageSource) -> Pixels:
@@ -29,10 +44,17 @@ def to_pixels(source: ImageSource) -> Pixels:
             pixels = _as_viewed(source)
     else:
         expect(isinstance(source, str | os.PathLike), "image", "a path, PIL image or array", type(source).__name__)
-        with _reading(source), Image.open(source) as image:
+        with _opened(source) as image:
             pixels = _as_viewed(image)
     check_layout(pixels.dtype, pixels.shape)
     return pixels
+
+
+def decode_each(sources: Iterable[ImageSource], on_error: OnError | None) -> Iterator[tuple[int, str, Pixels]]:
+    """The place, name and pixels of each readable image."""
+    for index, source in enumerate(sources):
+        with skipping(on_error):
+            yield index, str(source) if isinstance(source, str | os.PathLike) else f"image {index}", to_pixels(source)
 
 
 def check_layout(dtype: object, shape: tuple[int, ...]) -> None:
@@ -43,7 +65,7 @@ def check_layout(dtype: object, shape: tuple[int, ...]) -> None:
 
 def read_header(path: StrPath) -> tuple[int, int, int]:
     """The height and width as stored, and the EXIF orientation (1 is upright), without decoding."""
-    with _reading(path), Image.open(path) as image:
+    with _opened(path) as image:
         # A PNG would be decoded whole in the search for an orientation that it does not have.
         tagged = image.format != "PNG" or "exif" in image.info
         return image.height, image.width, image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
@@ -65,6 +87,16 @@ def find_images(path: StrPath, suffixes: tuple[str, ...] = SUFFIXES) -> list[Pat
 
 
 @contextmanager
+def _opened(path: StrPath) -> Iterator[Image.Image]:
+    with _reading(path), Image.open(path) as image:
+        if image.format == "EPS":  # Pillow would have Ghostscript run it.
+            raise ValueError("it is a PostScript program")
+        if max(image.size) > MAX_SIDE:
+            raise ValueError(f"it has a side of {max(image.size):,} pixels, and the limit is {MAX_SIDE:,}")
+        yield image
+
+
+@contextmanager
 def _reading(name: Any) -> Iterator[None]:
     try:
         yield
@@ -72,7 +104,12 @@ def _reading(name: Any) -> Iterator[None]:
         raise InputError(f"{name} does not exist.") from error
     except Image.UnidentifiedImageError as error:
         raise InputError(f"{name} is not an image, or is cut off.") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise InputError(f"{name} is over the limit of {limit:,} pixels: scale it down, or cut it up.") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders share no narrower base.
         raise InputError(f"{name} cannot be read as an image: {str(error).rstrip('.')}.") from error
 
 
@@ -81,6 +118,10 @@ def _as_viewed(image: Image.Image) -> Pixels:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):  # Inks have no colour without it.
+        with suppress(ImageCms.PyCMSError):  # Viewers too pass over a damaged one.
+            screen = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

@@ -3,7 +3,7 @@
 import os
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +12,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from boxwright.errors import InputError
+from boxwright.errors import InputError, OnError, skipping
 from boxwright.files import existing_file
 from boxwright.runtime.frames import DeviceFrame, Frame, to_frame
 from boxwright.runtime.images import SUFFIXES, find_images
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".ts", ".wmv")
-OnError = Callable[[InputError], None]
 
 
 class Item(NamedTuple):
@@ -42,15 +41,18 @@ def read(source: Any, bgr: bool, on_error: OnError | None) -> Generator[Item, No
     single = isinstance(source, str | os.PathLike | int | Image.Image) or len(getattr(source, "shape", ())) == 3
     for part in [source] if single or not isinstance(source, Iterable) else source:
         for entry in list_files(part) if isinstance(part, str | os.PathLike) else [part]:
-            try:
+            with skipping(on_error):
                 if isinstance(entry, Path | int):
                     yield from _read_video(entry) if is_video(entry) else [Item(to_frame(entry), entry)]
                 else:  # A copy, as the source may refill its array while this one waits its turn.
                     yield Item(to_frame(entry.copy("K") if isinstance(entry, np.ndarray) else entry, bgr), None)
-            except InputError as error:
-                if on_error is None:
-                    raise
-                on_error(error)
+
+
+def is_stored(source: Any) -> bool:
+    """Whether `source` is only files that are known now, so that no frame of it waits for the world."""
+    return all(
+        isinstance(part, str | os.PathLike) for part in (source if isinstance(source, list | tuple) else [source])
+    )
 
 
 def video_path(path: Path) -> str:
@@ -81,8 +83,11 @@ def _read_video(source: Path | int) -> Iterator[Item]:
         raise InputError(f"{name} is cut off: it ends after {frame} of its {promised:.0f} frames.")
 
 
-def read_ahead(items: Generator[Item, None, None], most: int) -> Generator[list[Item], None, None]:
-    """`items` in order, in batches of however many are ready, up to `most`. At most `most` + 2 wait at any time."""
+def read_ahead(items: Generator[Item, None, None], most: int, full: bool) -> Generator[list[Item], None, None]:
+    """`items` in order, in batches of up to `most`. At most `most` + 2 wait at any time.
+
+    A batch is however many are ready, unless it must be `full`, which lets a GPU replay one graph throughout.
+    """
     waiting: queue.Queue[Item | BaseException | None] = queue.Queue(most + 1)
     stopped, done_with = threading.Event(), threading.Semaphore(0)
 
@@ -105,7 +110,7 @@ def read_ahead(items: Generator[Item, None, None], most: int) -> Generator[list[
             batch, entry = [], waiting.get()
             while isinstance(entry, Item):
                 batch.append(entry)
-                if len(batch) == most or waiting.empty():
+                if len(batch) == most or (waiting.empty() and not full):
                     break
                 entry = waiting.get()
             if batch:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 ROOT = Path(__file__).parent.parent
 SHARED = next((path for path in (ROOT / "shared", ROOT.parent / "shared") if path.is_dir()), ROOT.parent / "shared")
@@ -24,6 +25,16 @@ def golden_cases(kind):
         path.stem: path for root in (ROOT / "tests", SHARED) for path in (root / "golden" / kind).glob("[0-9]*.npz")
     }
     return [pytest.param(paths[name], id=name) for name in sorted(paths)]
+
+
+@st.composite
+def damaged(draw, content):
+    """`content` with a few spans overwritten, removed or inserted, and perhaps cut off."""
+    content = bytearray(content)
+    for _ in range(draw(st.integers(1, 3))):
+        start, new = draw(st.integers(0, len(content))), draw(st.binary(max_size=8))
+        content[start : start + draw(st.sampled_from([len(new)] * 5 + [0, 4, len(content)]))] = new
+    return bytes(content)
 
 
 def python(*arguments, executable=sys.executable, **options):

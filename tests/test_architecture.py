@@ -3,7 +3,19 @@ import ast
 from tests.support import ROOT, python
 
 # Each may import only from those before it. `Detector` loads a checkpoint through the table in runtime/backends.
-LAYERS = ["errors", "files", "plugins", "runtime", "datasets", "metrics", "training", "export", "cli"]
+LAYERS = [
+    "errors",
+    "lazy",
+    "signals",
+    "files",
+    "plugins",
+    "runtime",
+    "datasets",
+    "metrics",
+    "training",
+    "export",
+    "cli",
+]
 
 
 def test_imports_run_one_way():

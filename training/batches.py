@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     images: Tensor  # uint8 [N, H, W, 3]
     targets: Tensor  # [n, 6], as the loss takes them
     sources: list[list[str]]  # the files in each image
+    errors: list[InputError]  # of those that cannot be read, and are blank. A worker would wrap one that is raised.
 
 
 def scaled_boxes(sample: Sample, card: ModelCard) -> NDArray[np.float32]:
@@ -32,7 +33,7 @@ def scaled_boxes(sample: Sample, card: ModelCard) -> NDArray[np.float32]:
     return sample.boxes[~sample.ignored] * np.array([width / sample.width, height / sample.height] * 2, np.float32)
 
 
-class Batches(torch.utils.data.Dataset[Batch | InputError]):
+class Batches(torch.utils.data.Dataset[Batch]):
     """Indexed by a step and whether to make mosaics. Process `rank` of `world` gets its share of each batch."""
 
     def __init__(
@@ -42,18 +43,13 @@ class Batches(torch.utils.data.Dataset[Batch | InputError]):
         self.steps_per_epoch = math.ceil(len(samples) / batch)
         self._cache: dict[int, Tile] = {}
         self._cached_bytes = 0
+        self._unreadable: dict[int, InputError] = {}
 
-    def __getitem__(self, request: tuple[int, bool]) -> Batch | InputError:
-        """An error is returned, as a loader's worker would wrap one that is raised in its traceback."""
-        try:
-            return self._make(*request)
-        except InputError as error:
-            return error
-
-    def _make(self, step: int, mosaic: bool) -> Batch:
+    def __getitem__(self, request: tuple[int, bool]) -> Batch:
+        step, mosaic = request
         epoch, within = divmod(step, self.steps_per_epoch)
         order = _order(len(self.samples), self.seed, epoch)
-        images, targets, sources = [], [], []
+        images, targets, sources, errors = [], [], [], []
         for image, place_in_batch in enumerate(range(self.rank, self.batch, self.world)):
             random = np.random.default_rng([self.seed, step, place_in_batch])
             chosen = [order[(within * self.batch + place_in_batch) % len(order)]]
@@ -62,19 +58,23 @@ class Batches(torch.utils.data.Dataset[Batch | InputError]):
             pixels, boxes, labels = augment(
                 [self._tile(index) for index in chosen], self.card.size, self.card.pad_value, random
             )
-            boxes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]) / (
-                self.card.size[::-1] * 2
-            )
+            centred = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
             images.append(pixels)
-            targets.append(np.column_stack([np.full(len(labels), image), labels, boxes]))
+            targets.append(np.column_stack([np.full(len(labels), image), labels, centred / (self.card.size[::-1] * 2)]))
             sources.append([self.samples[index].path for index in chosen])
-        return Batch(torch.from_numpy(np.stack(images)), torch.from_numpy(np.concatenate(targets)).float(), sources)
+            errors += [self._unreadable[index] for index in chosen if index in self._unreadable]
+        table = torch.from_numpy(np.concatenate(targets)).float()
+        return Batch(torch.from_numpy(np.stack(images)), table, sources, errors)
 
     def _tile(self, index: int) -> Tile:
         if index in self._cache:
             return self._cache[index]
         sample, workers = self.samples[index], torch.utils.data.get_worker_info()
-        pixels = resize(to_pixels(sample.path), place(self.card, sample.height, sample.width))
+        try:
+            pixels = resize(to_pixels(sample.path), place(self.card, sample.height, sample.width))
+        except InputError as error:
+            self._unreadable[index] = error.with_traceback(None)
+            return Tile(np.full((1, 1, 3), self.card.pad_value, np.uint8), sample.boxes[:0], sample.labels[:0])
         tile = Tile(pixels, scaled_boxes(sample, self.card), sample.labels[~sample.ignored])
         # Images come in random order, so keeping the first that fit is as good as any eviction rule.
         if self._cached_bytes + pixels.nbytes <= CACHE_BYTES / (workers.num_workers if workers else 1):

@@ -3,10 +3,12 @@
 import io
 import math
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from boxwright.datasets import Sample
@@ -14,6 +16,7 @@ from boxwright.files import write_atomically
 from boxwright.metrics import Scores
 from boxwright.runtime import Detections
 from boxwright.runtime.draw import draw, save_picture
+from boxwright.runtime.fonts import spell
 from boxwright.runtime.images import Pixels, to_pixels
 from boxwright.training.batches import Batch
 from boxwright.training.boxes import corners
@@ -60,18 +63,27 @@ def save_curves(path: Path, record: Record) -> None:
     _save_figure(path, figure)
 
 
-def save_precision_recall(path: Path, scores: Scores) -> None:
+def save_precision_recall(path: Path, scores: Scores, classes: Sequence[str]) -> None:
     figure = Figure((6, 5), layout="constrained")
     axes, curves, recall = figure.subplots(), scores.precision[0], np.linspace(0, 1, scores.precision.shape[1])
     named = len(scores.classes) <= MOST_NAMED_CURVES
     lines = axes.plot(recall, curves, color=None if named else "silver")
     mean = axes.plot(recall, curves.mean(1), color="black", linewidth=2.5)
-    names = [f"{name} {curve.mean():.3f}" for name, curve in zip(scores.classes, curves.T, strict=True)]
-    legend = axes.legend([*lines * named, *mean], [*names * named, f"mean {scores.map50:.3f}"])
+    spelt = [spell(name, classes.index(name)) for name in scores.classes * named]
+    names = [f"{''.join(run.text for run in runs)} {curves[:, n].mean():.3f}" for n, runs in enumerate(spelt)]
+    families = ["DejaVu Sans", *map(_family, sorted({run.file for runs in spelt for run in runs if run.file}))]
+    legend = axes.legend([*lines * named, *mean], [*names, f"mean {scores.map50:.3f}"], prop={"family": families})
     for text in legend.get_texts():
         text.set_parse_math(False)  # A class's name is never a formula.
     axes.set(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
     _save_figure(path, figure)
+
+
+@cache
+def _family(file: str) -> str:
+    """The name by which Matplotlib knows a font, which may be newer than its list of them."""
+    font_manager.fontManager.addfont(file)
+    return font_manager.FontProperties(fname=file).get_name()
 
 
 def _cell(image: Pixels, found: Detections, classes: Sequence[str], scores: bool = True) -> Pixels:

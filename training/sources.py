@@ -42,30 +42,37 @@ def load_model(
         anchor_sizes: for a state dict, each level's, if they are not torchvision's default.
         aspect_ratios: likewise.
     """
-    if isinstance(model, Model):
-        return model
-    if not isinstance(model, str | os.PathLike):
-        from boxwright.training import retinanet
-
-        kinds = "a file, a torchvision RetinaNet, or a module that wrap_module has described"
-        expect(isinstance(model, retinanet.RetinaNet), "model", kinds, type(model).__name__)
-        return retinanet.from_module(model)
-    path = existing_file(model)
-    if path.suffix.lower() == ".cfg":
-        network = Darknet(read_cfg(path), str(path))
-        if weights is None and not path.with_suffix(".weights").exists():
-            raise InputError(f"{path} has no {path.stem}.weights beside it: give its weights with --weights.")
-        load_weights(network, weights or path.with_suffix(".weights"), path)
-        return Model(network.eval(), network.card.customised(_names_beside(path, len(network.card.classes))))
-    expect(weights is None, "weights", "a Darknet cfg as the model", path)
-    expect(path.suffix.lower() != ".weights", "model", "the cfg that these weights belong to", path)
-    metadata, tensors = read_tensors(path)
-    if CARD_KEY not in metadata:
+    is_file = isinstance(model, str | os.PathLike)
+    name, suffix = (existing_file(model), Path(model).suffix.lower()) if is_file else (type(model).__name__, None)
+    expect(weights is None or suffix == ".cfg", "weights", "a Darknet cfg as the model", name)
+    expect(suffix != ".weights", "model", "the cfg that these weights belong to", name)
+    metadata, tensors = read_tensors(model) if is_file and suffix != ".cfg" else ({}, {})
+    if tensors and CARD_KEY not in metadata:
         from boxwright.training import retinanet
 
         if {retinanet.CLASS_KEY, retinanet.BOX_KEY} <= tensors.keys():
-            return retinanet.from_state_dict(tensors, path, anchor_sizes, aspect_ratios)
-    return restore(to_checkpoint(metadata, tensors, path), path)
+            return retinanet.from_state_dict(tensors, name, anchor_sizes, aspect_ratios)
+    own_anchors = anchor_sizes is None and aspect_ratios is None
+    expect(own_anchors, "anchor sizes and aspect ratios", "a RetinaNet state dict as the model", name)
+    if suffix == ".cfg":
+        return _load_darknet(Path(model), weights)
+    if is_file:
+        return restore(to_checkpoint(metadata, tensors, name), name)
+    if isinstance(model, Model):
+        return model
+    from boxwright.training import retinanet
+
+    kinds = "a file, a torchvision RetinaNet, or a module that wrap_module has described"
+    expect(isinstance(model, retinanet.RetinaNet), "model", kinds, name)
+    return retinanet.from_module(model)
+
+
+def _load_darknet(path: Path, weights: StrPath | None) -> Model:
+    network = Darknet(read_cfg(path), str(path))
+    if weights is None and not path.with_suffix(".weights").exists():
+        raise InputError(f"{path} has no {path.stem}.weights beside it: give its weights with --weights.")
+    load_weights(network, weights or path.with_suffix(".weights"), path)
+    return Model(network.eval(), network.card.customised(_names_beside(path, len(network.card.classes))))
 
 
 def restore(checkpoint: Checkpoint, source: object) -> Model:

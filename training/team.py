@@ -34,6 +34,13 @@ class Team:
             distributed.broadcast_object_list(values)
         return values[0]
 
+    def gather(self, values: list[T]) -> list[T]:
+        """Every process's `values`, end to end."""
+        lists = [values] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(lists, values)
+        return [value for own in lists for value in own]
+
 
 @contextmanager
 def join_team(device: torch.device) -> Iterator[Team]:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from boxwright import metrics
 from boxwright.datasets import Dataset, Sample
-from boxwright.errors import InputError, expect
+from boxwright.errors import InputError, OnError, expect, skipping
 from boxwright.files import StrPath
 from boxwright.runtime import Detections, Detector
 from boxwright.runtime.backends import Device
@@ -44,11 +44,13 @@ def train(
     device: Device = "auto",
     resume: bool = False,
     overwrite: bool = False,
+    on_error: OnError | None = None,
 ) -> metrics.Scores | None:
     """Train on `dataset`, and write `best.safetensors`, `last.safetensors`, results and pictures to `folder`.
 
     With `resume`, a run in `folder` goes on with the settings that it began with. Returns the best model's
-    validation scores, or None in all but the first process under `torchrun`.
+    validation scores, or None in all but the first process under `torchrun`. `on_error` gets the error of an
+    unreadable image, once, and the run goes on without it. By default it is raised.
     """
     run = RunFolder(Path(folder))
     with join_team(torch_device(device)) as team:
@@ -69,7 +71,7 @@ def train(
             record = Record(settings or TrainSettings(), fingerprint(dataset))
             torch.manual_seed(record.settings.seed)
             learner = Learner(prepare_model(record.settings, dataset.classes, training), record.settings, team)
-        trainer = _Trainer(run, record, learner, team, training, validation)
+        trainer = _Trainer(run, record, learner, team, training, validation, on_error)
         trainer.fit()
         return trainer.report() if team.leads else None
 
@@ -83,11 +85,13 @@ class _Trainer:
         team: Team,
         training: Sequence[Sample],
         validation: Sequence[Sample],
+        on_error: OnError | None,
     ) -> None:
         settings = record.settings
         expect(settings.batch % team.size == 0, "batch", f"a multiple of the {team.size} processes", settings.batch)
         self.run, self.record, self.learner, self.team, self.validation = run, record, learner, team, validation
-        self.card = learner.average.card
+        self.card, self.on_error = learner.average.card, on_error
+        self.unreadable: dict[str, InputError] = {}
         batch = min(settings.batch, -(-len(training) // team.size) * team.size)
         cells = batch // team.size * min(level.cells for level in self.card.operator.levels)
         expect(cells > 1, "size and batch", "more than one cell on the coarsest grid, for BatchNorm", "one")
@@ -134,6 +138,14 @@ class _Trainer:
                 if validating or (leads and record.seconds - saved > SAVE_SECONDS):
                     self._save()
                     saved = record.seconds
+        for error in self.team.gather(list(self.unreadable.values())):
+            self._skip(error)
+
+    def _skip(self, error: InputError) -> None:
+        if str(error) not in self.unreadable:
+            self.unreadable[str(error)] = error
+            with skipping(self.on_error):
+                raise error
 
     def _load(self) -> Iterator[Batch]:
         def requests() -> Iterator[tuple[int, bool]]:
@@ -147,8 +159,8 @@ class _Trainer:
         for batch in torch.utils.data.DataLoader(
             self.batches, None, sampler=requests(), num_workers=workers, pin_memory=on_gpu
         ):
-            if isinstance(batch, InputError):
-                raise batch
+            for error in batch.errors:
+                self._skip(error)
             yield batch
 
     def _validation_is_due(self) -> bool:
@@ -168,7 +180,7 @@ class _Trainer:
 
     def _score(self, model: Model) -> tuple[metrics.Scores, list[Detections]]:
         detector = Detector(TorchBackend(model, self.team.device), metrics.SCORE_THRESHOLD, metrics.IOU_THRESHOLD)
-        found = detector([sample.path for sample in self.validation])
+        self.validation, found = metrics.detect_samples(detector, self.validation, self._skip)
         return metrics.score(self.validation, found, self.card.classes), found
 
     def _save(self) -> None:
@@ -178,6 +190,6 @@ class _Trainer:
     def report(self) -> metrics.Scores:
         """Score and picture the best checkpoint, as users will load it."""
         scores, found = self._score(load_model(self.run.best))
-        pictures.save_precision_recall(self.run.path / "precision_recall.png", scores)
+        pictures.save_precision_recall(self.run.path / "precision_recall.png", scores, self.card.classes)
         pictures.save_predictions(self.run.path / "predictions.jpg", self.validation, found, self.card.classes)
         return scores

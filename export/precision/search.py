@@ -5,58 +5,31 @@ higher precision until the cost is within budget. FP16 is settled first, and INT
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 from tqdm import tqdm
 
 from boxwright import metrics
-from boxwright.errors import BoxwrightError
+from boxwright.export.precision.budget import BUDGETS, Budget, Cost, OverBudgetError
 from boxwright.export.precision.calibrate import choose_scales
 from boxwright.export.precision.rewrite import Rewriter
+from boxwright.export.precision.trial_images import TrialImages
 from boxwright.export.surgery import complete
 from boxwright.runtime import Detections, ModelCard
 from boxwright.runtime.backends import LoadOptions
 from boxwright.runtime.backends.onnx_runtime import CpuBackend, open_session
 from boxwright.runtime.detections import unpad
 from boxwright.runtime.emulate import emulate_half
-from boxwright.runtime.images import Pixels
 from boxwright.runtime.onnx_file import OnnxFile
-from boxwright.runtime.preprocess import normalise, preprocess
+from boxwright.runtime.preprocess import normalise
 
 SENSITIVITY_IMAGES = 6
 LEAST_SHARE = 0.5  # of the convolutions' multiply-adds, for a model to be worth its name
 INT8_SHARES = (1, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, LEAST_SHARE)
-
-
-class Budget(NamedTuple):
-    map_loss: float  # in mAP@[.5:.95], where there are labels
-    agreement: float  # the least. It is far steadier than mAP on a few images, so it holds with labels too.
-
-
-BUDGETS = {"fp16": Budget(0.002, 0.98), "int8": Budget(0.01, 0.85)}
-
-
-class OverBudgetError(BoxwrightError):
-    """A precision costs a model more than its budget."""
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What a precision costs against FP32, on the calibration images."""
-
-    agreement: float
-    map_loss: float | None
-
-    def within(self, budget: Budget) -> bool:
-        return self.agreement >= budget.agreement and (self.map_loss or 0) <= budget.map_loss
-
-    def __str__(self) -> str:
-        loss = "" if self.map_loss is None else f", and mAP@[.5:.95] changes by {-self.map_loss:+.4f}"
-        return f"agreement with the FP32 boxes is {self.agreement:.3f}{loss}"
 
 
 @dataclass(frozen=True)
@@ -77,27 +50,18 @@ class PrecisionReport:
 
 
 class Search:
-    """`score` gives the mAP of one result for each of `images`, where they have labels."""
-
-    def __init__(
-        self,
-        network: onnx.ModelProto,
-        card: ModelCard,
-        images: Iterator[Pixels],
-        score: Callable[[Sequence[Detections]], float] | None,
-    ) -> None:
-        self._rewriter, self._card, self._score = Rewriter(network), card, score
-        self._feeds = [preprocess(card, [image]) for image in images]
+    def __init__(self, network: onnx.ModelProto, card: ModelCard, images: TrialImages) -> None:
+        self._rewriter, self._card, self._feeds, self._score = Rewriter(network), card, images.feeds, images.score
         self._expected = self._detect(self._rewriter.network) or []
         if not self._expected:
             raise OverBudgetError("The FP32 model itself gives values that are not finite.")
-        self._expected_map = score(self._expected) if score else 0
+        self._expected_map = self._score(self._expected).map if self._score else 0
         self._work = {name: work for name, (_, work) in self._rewriter.convolutions.items()}
 
     def run(self, precision: str, budget: Budget) -> tuple[onnx.ModelProto, PrecisionReport]:
         """The lowered network, or an error if too little of it can be lowered within `budget`."""
         layers = self._rewriter.half_layers
-        half, cost = self._settle_half(budget if precision == "fp16" else BUDGETS["fp16"]._replace(map_loss=math.inf))
+        half, cost = self._settle_half(budget if precision == "fp16" else BUDGETS["fp16"].changed(map_loss=1))
         int8: dict[str, float] = {}
         if precision == "int8":
             int8, cost = self._settle_int8(half, budget)
@@ -150,7 +114,7 @@ class Search:
         found = self._detect(self._rewriter.lower(set(half), int8))
         if found is None:
             return Cost(0.0, None)
-        loss = self._expected_map - self._score(found) if self._score else None
+        loss = self._expected_map - self._score(found).map if self._score else None
         return Cost(metrics.agreement(self._expected, found), loss)
 
     def _detect(self, network: onnx.ModelProto) -> list[Detections] | None:

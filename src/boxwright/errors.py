@@ -1,6 +1,6 @@
 """Errors that a user can mend. The command line prints each as one sentence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
@@ -24,6 +24,20 @@ def expect(holds: object, name: str, expected: str, got: object) -> None:
     """Refuse the argument `name` unless `holds`, saying what was expected and what came."""
     if not holds:
         raise InputError(f"{name}: expected {expected}, got {got}.")
+
+
+OnError = Callable[[InputError], None]  # hears of an unreadable file, which the job then goes on without
+
+
+@contextmanager
+def skipping(on_error: OnError | None) -> Iterator[None]:
+    """Bad input ends only the block, and goes to `on_error`. Without one, it is raised."""
+    try:
+        yield
+    except InputError as error:
+        if on_error is None:
+            raise
+        on_error(error)
 
 
 @contextmanager

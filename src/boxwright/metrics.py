@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from tqdm import tqdm
 
 from boxwright.datasets import Sample
-from boxwright.errors import InputError
-from boxwright.runtime import Detections
+from boxwright.errors import InputError, OnError
+from boxwright.runtime import Detections, Detector
 
 SCORE_THRESHOLD, IOU_THRESHOLD, MOST_BOXES = 0.001, 0.45, 100
 CONFIDENT, FEWEST_CONFIDENT = 0.25, 3
@@ -48,6 +50,17 @@ class Scores:
         width = max(len(name) for name, _ in rows)
         lines = [f"{name:{width}}  {row['map50']:7.4f}  {row['map']:12.4f}" for name, row in rows]
         return "\n".join([f"{'class':{width}}  mAP@0.5  mAP@[.5:.95]", *lines])
+
+
+def detect_samples(
+    detector: Detector, samples: Sequence[Sample], on_error: OnError | None
+) -> tuple[list[Sample], list[Detections]]:
+    """Those of `samples` whose images can be read, and what `detector` finds in each."""
+    results = detector.stream([sample.path for sample in samples], on_error=on_error)
+    shown = tqdm(results, total=len(samples), unit=" images", leave=False, delay=1, disable=None)
+    found = {result.source: result.detections for result in shown}
+    readable = [sample for sample in samples if Path(sample.path) in found]
+    return readable, [found[Path(sample.path)] for sample in readable]
 
 
 def score(

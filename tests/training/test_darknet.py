@@ -10,9 +10,12 @@ from benchmarks.subjects import write_random_weights
 from boxwright.errors import InputError
 from boxwright.training import load_model
 from boxwright.training.darknet.builtin import CFGS
+from boxwright.training.darknet.layers import maxpool
+from boxwright.training.darknet.layout import lay_out
 from boxwright.training.darknet.network import Darknet
+from boxwright.training.darknet.weights import load_weights, stored_tensors
 from boxwright.training.model import anchor_sizes
-from tests.support import shared
+from tests.support import damaged, python, shared
 
 CFG = """[net]
 width=32
@@ -111,14 +114,12 @@ def test_letterbox_only_when_asked():
 
 @pytest.mark.parametrize(("size", "stride", "side"), [(2, 1, 5), (2, 2, 5), (2, 2, 6), (3, 2, 6), (4, 3, 7), (5, 1, 4)])
 def test_pooling_edges(size, stride, side):
-    from boxwright.training.darknet.cfg import parse_cfg
-    from boxwright.training.darknet.layers import Shape, maxpool
-
-    layer = maxpool(parse_cfg(f"[net]\n[maxpool]\nsize={size}\nstride={stride}", "cfg")[1], [Shape(1, side, side)])
+    (layer,) = lay_out(f"[net]\nwidth={side}\nheight={side}\n[maxpool]\nsize={size}\nstride={stride}", "cfg").layers
     values = -torch.rand(side, side, generator=torch.Generator().manual_seed(0))
     starts = [place * stride - (size - 1) // 2 for place in range((side - 1) // stride + 1)]
     expected = [[values[max(y, 0) : y + size, max(x, 0) : x + size].max().item() for x in starts] for y in starts]
-    assert layer.module(values[None, None])[0, 0].tolist() == expected and layer.shape.height == len(starts)
+    assert maxpool(**layer.settings)(values[None, None])[0, 0].tolist() == expected
+    assert layer.shape.height == len(starts)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +171,37 @@ def test_limits(text, message, cfg):
         load_model(cfg)
 
 
+@pytest.mark.parametrize("command", ["export {}", "detect {} a.jpg", "parity {} b.onnx c", "train a -o b --model {}"])
+def test_a_cfg_past_a_limit_is_refused_before_torch_loads(command, cfg):
+    cfg.write_text(CFG.replace("[maxpool]", "[conv]\nfilters=16384\nsize=3\npad=1\n" * 1900 + "[maxpool]"))
+    result = python("-X", "importtime", "-m", "boxwright", *(word.format(cfg) for word in command.split()))
+    assert result.returncode == 2 and "parameters, and the limit" in result.stderr
+    assert "torch" not in result.stderr
+
+
+@given(st.data())
+def test_any_weights_file_loads_whole_or_is_refused(tmp_path_factory, data):
+    path, network = tmp_path_factory.mktemp("weights") / "m.weights", Darknet(CFG)
+    write_random_weights(network, path)
+    path.write_bytes(content := data.draw(damaged(path.read_bytes())))
+    try:
+        load_weights(network, path, "m.cfg")
+    except InputError as error:
+        assert str(error).startswith(str(path))
+    else:
+        values = b"".join(tensor.detach().numpy().tobytes() for layer in stored_tensors(network) for tensor in layer)
+        assert values in (content[16:], content[20:])
+        assert network.layers[0].norm.running_var.sqrt().isfinite().all()
+
+
+def test_a_negative_variance_is_refused(cfg):
+    values = np.fromfile(cfg.with_suffix(".weights"), np.float32)
+    values[5 + 3 * 4] = -1  # after the header, and four each of biases, scales and means
+    values.tofile(cfg.with_suffix(".weights"))
+    with pytest.raises(InputError, match="a variance is below 0"):
+        load_model(cfg)
+
+
 LINES = [
     *CFG.splitlines(),
     "[route]",
@@ -192,3 +224,5 @@ def test_any_cfg_runs_or_is_refused(edits):
         network = Darknet("\n".join(lines)).eval()
         heads = network(torch.zeros(1, 3, *network.card.size))
         assert tuple(head.shape[1:] for head in heads) == network.card.operator.head_shapes
+        counted = sum(layer.parameters for layer in lay_out("\n".join(lines), "cfg").layers)
+        assert counted == sum(parameter.numel() for parameter in network.parameters())

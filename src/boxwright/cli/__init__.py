@@ -3,14 +3,18 @@
 import io
 import logging
 import os
+import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
 from boxwright.cli.arguments import build_parser
+from boxwright.cli.skipped import Skipped
 from boxwright.errors import BoxwrightError
+from boxwright.signals import Stopped, stopping_by_exception
 
-FAILED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141  # Status 1 is left for a parity mismatch.
+FAILED, SIGNALLED, CLOSED_PIPE = 2, 128, 141  # Status 1 is left for a parity mismatch.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,20 +25,49 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.addHandler(handler)
     try:
-        # Each command imports only what it needs.
-        status = int(import_module(f"boxwright.cli.{arguments.command}").run(arguments))
-        sys.stdout.flush()
-        return status
+        with stopping_by_exception():
+            return _run(arguments)
     except BoxwrightError as error:
         print(f"boxwright: {error}", file=sys.stderr)
     except BrokenPipeError:  # The reader has what it wanted, as with `| head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return CLOSED_PIPE
     except OSError as error:
-        print(f"boxwright: {error.filename or 'A file'} cannot be used: {error.strerror or error}.", file=sys.stderr)
-    except KeyboardInterrupt:
+        name = error.filename or "A file"
+        try:
+            print(end="", flush=True)
+        except OSError:
+            name = "Standard output"
+            _discard_output()
+        print(f"boxwright: {name} cannot be used: {error.strerror or error}.", file=sys.stderr)
+    except MemoryError:
+        print("boxwright: Memory ran out: use a smaller --size, --batch or image.", file=sys.stderr)
+    except KeyboardInterrupt as error:
         print("boxwright: Interrupted.", file=sys.stderr)
-        return INTERRUPTED
+        return SIGNALLED + (error.args[0] if isinstance(error, Stopped) else signal.SIGINT)
     finally:
         logger.removeHandler(handler)
     return FAILED
+
+
+def _run(arguments: Namespace) -> int:
+    """Each command imports only what it needs."""
+    from boxwright.runtime.images import allowing_large_images
+
+    for model in filter(None, (getattr(arguments, name, None) for name in ("model", "reference"))):
+        if model.lower().endswith(".cfg"):  # So that refusing one need not wait for torch to load.
+            from boxwright.training.darknet.cfg import read_cfg
+            from boxwright.training.darknet.heads import describe
+            from boxwright.training.darknet.layout import lay_out
+
+            describe(lay_out(read_cfg(model), model))
+    skipped = Skipped()
+    with allowing_large_images():
+        status: int = import_module(f"boxwright.cli.{arguments.command}").run(arguments, skipped)
+    sys.stdout.flush()
+    return status or (FAILED if skipped.messages else 0)
+
+
+def _discard_output() -> None:
+    """So that Python does not fail again, as it exits, to write what is buffered."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,25 +12,25 @@ import cv2
 import numpy as np
 
 from boxwright.cli.arguments import DETECTOR_OPTIONS, given
+from boxwright.cli.skipped import Skipped
 from boxwright.errors import expect
 from boxwright.export.images import images_of
 from boxwright.runtime import Detector
-from boxwright.runtime.images import Pixels, to_pixels
+from boxwright.runtime.images import Pixels, decode_each
 
 MOST_IMAGES, GENERATED_SIZE, WARM_UP_RUNS = 16, (1280, 720), 3
 
 
-def run(arguments: Namespace) -> int:
+def run(arguments: Namespace, skipped: Skipped) -> int:
     expect(0 < arguments.seconds < math.inf, "seconds", "a number above 0", arguments.seconds)
-    frames = [to_pixels(image) for image in islice(images_of(arguments.data).sources, MOST_IMAGES)]
+    readable = decode_each(images_of(arguments.data, on_error=skipped).sources, skipped)
+    frames = [pixels for _, _, pixels in islice(readable, MOST_IMAGES)]
+    expect(frames, "data", "at least one readable image", "none")
     if not arguments.data:
         frames = [np.asarray(cv2.resize(frame, GENERATED_SIZE), np.uint8) for frame in frames]
     with Detector(arguments.model, **given(arguments, *DETECTOR_OPTIONS)) as detector:
-        times, seconds, batch = (
-            _stage_times(detector, frames, arguments.seconds / 3),
-            arguments.seconds / 3,
-            detector.max_batch,
-        )
+        seconds, batch = arguments.seconds / 3, detector.max_batch
+        times = _stage_times(detector, frames, seconds)
         # Apart from the stages, as timing those makes a GPU wait after each, and skips the CUDA graph.
         supply = cycle(frames)
         times["total"] = _repeat(lambda: detector(next(supply)), seconds)

@@ -5,14 +5,15 @@ import logging
 from argparse import Namespace
 from collections import Counter
 
+from boxwright.cli.skipped import Skipped
 from boxwright.datasets import Dataset, read_dataset
 
 MOST_NOTES = 5
 
 
-def read_and_note(path: str) -> Dataset:
+def read_and_note(path: str, skipped: Skipped) -> Dataset:
     """Read a data set for another command, which shows the first of its flaws."""
-    dataset, logger = read_dataset(path), logging.getLogger("boxwright")
+    dataset, logger = read_dataset(path, skipped), logging.getLogger("boxwright")
     for note in dataset.notes[:MOST_NOTES]:
         logger.warning("%s.", note)
     if len(dataset.notes) > MOST_NOTES:
@@ -20,8 +21,8 @@ def read_and_note(path: str) -> Dataset:
     return dataset
 
 
-def run(arguments: Namespace) -> int:
-    dataset = read_dataset(arguments.data)
+def run(arguments: Namespace, skipped: Skipped) -> int:
+    dataset = read_dataset(arguments.data, skipped)
     samples = dataset.samples
     counts = Counter(label for sample in samples for label in sample.labels.tolist())
     splits = {
@@ -38,6 +39,7 @@ def run(arguments: Namespace) -> int:
         "boxes_by_class": [counts[label] for label in range(len(dataset.classes))],
         "splits": splits,
         "notes": dataset.notes,
+        "errors": list(skipped.messages),
     }
     if arguments.json:
         print(json.dumps(record))

@@ -1,7 +1,6 @@
 """`boxwright detect`."""
 
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -9,9 +8,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from boxwright.cli import FAILED, writers
+from boxwright.cli import writers
 from boxwright.cli.arguments import DETECTOR_OPTIONS, given
-from boxwright.errors import InputError, expect
+from boxwright.cli.skipped import Skipped
+from boxwright.errors import expect
 from boxwright.runtime import Detector
 from boxwright.runtime.detector import Result
 from boxwright.runtime.images import SUFFIXES
@@ -22,7 +22,7 @@ class _NothingRead(Exception):
     """No source gave a frame."""
 
 
-def run(arguments: Namespace) -> int:
+def run(arguments: Namespace, skipped: Skipped) -> int:
     # FFmpeg's and OpenCV's own complaints would come on top of the one sentence that says what is wrong.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     sources: list[Path | int] = []
@@ -35,12 +35,6 @@ def run(arguments: Namespace) -> int:
         expect(Path(path).suffix.lower() not in SUFFIXES + VIDEO_SUFFIXES, "output", "a name for a JSON file", path)
     inputs = [path for path in (*sources, Path(arguments.model), coco_ids) if isinstance(path, Path)]
     writers.refuse_overlap(inputs, [Path(path) for path in (*targets.values(), arguments.jsonl, coco_results) if path])
-    errors: list[str] = []
-
-    def skip(error: InputError) -> None:
-        errors.append(str(error))
-        tqdm.write(f"boxwright: {error}", sys.stderr)
-
     options = given(arguments, *DETECTOR_OPTIONS)
     with Detector(arguments.model, **options) as detector, suppress(_NothingRead), ExitStack() as stack:
         outputs = [writers.annotated(targets, detector.classes)] if targets else []
@@ -48,11 +42,13 @@ def run(arguments: Namespace) -> int:
             outputs.append(writers.json_lines(Path(arguments.jsonl), detector.classes))
         if coco_results and coco_ids:
             outputs.append(writers.coco_results(coco_results, coco_ids, sources, detector.classes))
-        outputs.append(writers.json_document(detector, errors) if arguments.json else writers.summary(detector.classes))
+        outputs.append(
+            writers.json_document(detector, skipped.messages) if arguments.json else writers.summary(detector.classes)
+        )
         takers: list[Callable[[Result], None]] = [stack.enter_context(output) for output in outputs]
         total = None if any(map(is_video, sources)) else len(sources)
         results = tqdm(
-            detector.stream(sources, on_error=skip), total=total, unit=" frames", leave=False, delay=1, disable=None
+            detector.stream(sources, on_error=skipped), total=total, unit=" frames", leave=False, delay=1, disable=None
         )
         result = None
         try:
@@ -64,4 +60,4 @@ def run(arguments: Namespace) -> int:
                 raise
         if result is None:  # Leaving by an exception keeps the files of an earlier run.
             raise _NothingRead
-    return FAILED if errors else 0
+    return 0

@@ -7,13 +7,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from boxwright.cli.skipped import Skipped
 from boxwright.plugins.cuda import driver
 
 MODULES = ("numba", "onnx", "onnxruntime", "triton", "cuda.bindings", "cuda.core", "tensorrt", "tensorrt_rtx")
 TRAINING = ("torch", "torchvision", "onnxscript", "onnx_graphsurgeon", "safetensors", "timm", "matplotlib")
 
 
-def run(arguments: Namespace) -> int:
+def run(arguments: Namespace, skipped: Skipped) -> int:
     modules, broken = {}, {}
     for name in (*MODULES, *TRAINING):
         try:

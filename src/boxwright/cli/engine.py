@@ -3,13 +3,14 @@
 from argparse import Namespace
 
 from boxwright.cli.arguments import given
+from boxwright.cli.skipped import Skipped
 from boxwright.export import build_engine, check_parity
 from boxwright.export.images import images_of
 from boxwright.runtime.backends.engine import why_not_runnable
 
 
-def run(arguments: Namespace) -> int:
-    images = images_of(arguments.data).sources
+def run(arguments: Namespace, skipped: Skipped) -> int:
+    images = images_of(arguments.data, on_error=skipped).sources
     engine = build_engine(
         arguments.model, arguments.output, **given(arguments, "mode", "max_batch", "workspace_mb", "sm")
     )
@@ -19,6 +20,6 @@ def run(arguments: Namespace) -> int:
             f"It is not checked against {arguments.model} here, as {reason}: run `boxwright parity` where it can run."
         )
         return 0
-    report = check_parity(arguments.model, arguments.output, images)
+    report = check_parity(arguments.model, arguments.output, images, on_error=skipped)
     print(report)
     return int(not report)

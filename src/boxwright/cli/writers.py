@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, repeat
 from pathlib import Path
@@ -105,13 +105,13 @@ def _list_writer(file: TextIO) -> Callable[[Any], None]:
 
 
 @contextmanager
-def json_document(detector: Detector, errors: Sequence[str]) -> Iterator[Taker]:
+def json_document(detector: Detector, errors: Iterable[str]) -> Iterator[Taker]:
     print(f'{{"backend": {json.dumps(detector.backend)}, "images": [')
     write = _list_writer(sys.stdout)
     try:
         yield lambda result: write(_record(result, detector.classes))
     finally:
-        print(f'\n], "errors": {json.dumps(errors)}}}')
+        print(f'\n], "errors": {json.dumps(list(errors))}}}')
 
 
 @contextmanager

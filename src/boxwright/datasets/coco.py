@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from boxwright.datasets.dataset import Sample, match_classes
+from boxwright.datasets.dataset import Notes, Sample, match_classes
 from boxwright.datasets.labels import Box, make_sample, stated_frame
 from boxwright.datasets.locate import Tree, fold, missing_image, note_unlabelled, parts_of
 from boxwright.errors import InputError
@@ -29,7 +29,7 @@ def is_coco(document: Any) -> bool:
     return isinstance(document, dict) and all(isinstance(document.get(key), list) for key in keys)
 
 
-def find_documents(tree: Tree, notes: list[str]) -> dict[Path, Document]:
+def find_documents(tree: Tree, notes: Notes) -> dict[Path, Document]:
     """The COCO detection files below the root. Broken JSON is an error only if it looks like one of them."""
     paths = [Path(folder.path, name) for folder, name in tree.files(".json")]
     # COCO's own download has keypoints and captions beside the boxes.
@@ -47,9 +47,7 @@ def find_documents(tree: Tree, notes: list[str]) -> dict[Path, Document]:
     return {path: document for path, document in documents.items() if is_coco(document)}
 
 
-def read_coco(
-    tree: Tree, documents: dict[Path, Document], notes: list[str]
-) -> tuple[list[str], dict[str, list[Sample]]]:
+def read_coco(tree: Tree, documents: dict[Path, Document], notes: Notes) -> tuple[list[str], dict[str, list[Sample]]]:
     """Classes are the categories in order of id, joined by name where there are several files."""
     classes: dict[str, int] = {}
     splits: dict[str, list[Sample]] = defaultdict(list)
@@ -71,11 +69,9 @@ def read_coco(
     return list(classes), splits
 
 
-def _read_document(
-    tree: Tree, path: Path, document: Document, classes: dict[str, int], notes: list[str]
-) -> list[Sample]:
+def _read_document(tree: Tree, path: Path, document: Document, classes: dict[str, int], notes: Notes) -> list[Sample]:
     labels = {
-        _id(category["id"]): classes.setdefault(str(category["name"]).strip(), len(classes))
+        _id(category["id"]): classes.setdefault(_name(category), len(classes))
         for category in _real_categories(document)
     }
     images = {_id(image["id"]): image for image in document["images"]}
@@ -113,7 +109,7 @@ def result_ids(path: Path, images: Sequence[Any], model_classes: Sequence[str]) 
         for image in document["images"]:
             named[fold(parts_of(image["file_name"])[-1])].append(image["id"])
         categories = _real_categories(document)
-        classes = tuple(str(category["name"]).strip() for category in categories)
+        classes = tuple(map(_name, categories))
         labelled = {_id(annotation["category_id"]) for annotation in document["annotations"]}
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{path} is not a COCO file with images and categories.") from error
@@ -133,6 +129,11 @@ def result_ids(path: Path, images: Sequence[Any], model_classes: Sequence[str]) 
 def _id(value: Any) -> str:
     """Ids as numbers and as text are the same id."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _name(category: Document) -> str:
+    """A category without a name is known by its id."""
+    return str("" if category["name"] is None else category["name"]).strip() or _id(category["id"])
 
 
 def _real_categories(document: Document) -> Sequence[Document]:

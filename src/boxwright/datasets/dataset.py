@@ -55,6 +55,13 @@ class Sample:
         return self.table[:, 5] > 0
 
 
+class Notes(list[str]):
+    """What a reader has to tell: a line for each change, and the error of each image that cannot be opened."""
+
+    def __init__(self) -> None:
+        self.unreadable: dict[str, InputError] = {}
+
+
 @dataclass(frozen=True)
 class Dataset:
     source: Path

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from boxwright.datasets import coco, voc, yolo
-from boxwright.datasets.dataset import UNSPLIT, Dataset, Sample, tidy_splits
+from boxwright.datasets.dataset import UNSPLIT, Dataset, Notes, Sample, tidy_splits
 from boxwright.datasets.locate import Tree
-from boxwright.errors import InputError
+from boxwright.errors import InputError, OnError, skipping
 from boxwright.files import StrPath, existing_file
 
 
@@ -13,14 +13,19 @@ class NoLabelsError(InputError):
     """A folder holds no label files of any known format."""
 
 
-def read_dataset(path: StrPath) -> Dataset:
+def read_dataset(path: StrPath, on_error: OnError | None = None) -> Dataset:
     """Read a folder, a COCO JSON or a `data.yaml`.
 
     A folder that holds several formats is read as the first of: `data.yaml`, COCO, VOC, plain YOLO.
+    `on_error` gets the error of an image that cannot be opened, which is then left out. By default it is raised.
     """
     source = Path(path)
-    notes: list[str] = []
+    notes = Notes()
     name, (classes, splits) = _read_folder(source, notes) if source.is_dir() else _read_file(source, notes)
+    for error in notes.unreadable.values():
+        with skipping(on_error):
+            raise error
+    splits = {split: [one for one in samples if one.path not in notes.unreadable] for split, samples in splits.items()}
     if not (splits := tidy_splits(splits)):
         raise InputError(f"{source} has no labelled images.")
     if "train" in splits and UNSPLIT in splits:
@@ -30,7 +35,7 @@ def read_dataset(path: StrPath) -> Dataset:
     return Dataset(source, name, tuple(classes), splits, tuple(notes))
 
 
-def _read_file(path: Path, notes: list[str]) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
+def _read_file(path: Path, notes: Notes) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
     tree, suffix = Tree(existing_file(path).parent), path.suffix.lower()
     if suffix in (".yaml", ".yml"):
         return "YOLO", yolo.read_yolo(tree, path, notes)
@@ -41,7 +46,7 @@ def _read_file(path: Path, notes: list[str]) -> tuple[str, tuple[list[str], dict
     )
 
 
-def _read_folder(path: Path, notes: list[str]) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
+def _read_folder(path: Path, notes: Notes) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
     tree = Tree(path)
     if config := yolo.find_config(tree):
         return "YOLO", yolo.read_yolo(tree if str(config.parent) == tree.root else Tree(config.parent), config, notes)

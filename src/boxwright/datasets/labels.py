@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boxwright.datasets.dataset import Sample
+from boxwright.datasets.dataset import Notes, Sample
 from boxwright.errors import InputError
 from boxwright.runtime.images import read_header
 
@@ -19,7 +19,7 @@ _TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)
 
 
 def make_sample(
-    image: str, source: object, boxes: Sequence[Box], frame: tuple[float, float] | None, notes: list[str]
+    image: str, source: object, boxes: Sequence[Box], frame: tuple[float, float] | None, notes: Notes
 ) -> Sample:
     """Check `boxes` against their image.
 
@@ -30,7 +30,11 @@ def make_sample(
         frame: the height and width that the label file states, (1, 1) for fractions, or None for the image's own.
         notes: gains a line for each change.
     """
-    stored_height, stored_width, orientation = read_header(image)
+    try:
+        stored_height, stored_width, orientation = read_header(image)
+    except InputError as error:  # `read_dataset` leaves it out.
+        notes.unreadable[image] = error.with_traceback(None)
+        return Sample(image, 0, 0, np.zeros((0, 6), np.float32))
     turn = _TURNS.get(orientation)
     height, width = (stored_width, stored_height) if turn else (stored_height, stored_width)
     frame_height, frame_width = frame or (height, width)

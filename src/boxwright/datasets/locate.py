@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from boxwright.datasets.dataset import UNSPLIT, is_split_name, split_of
+from boxwright.datasets.dataset import UNSPLIT, Notes, is_split_name, split_of
 from boxwright.errors import InputError
 from boxwright.runtime.images import is_image_name
 
@@ -149,7 +149,7 @@ def missing_image(source: object, name: str) -> InputError:
     return InputError(f"{source} labels the image {name}, which is not beside it or in an images folder near it.")
 
 
-def note_unlabelled(tree: Tree, used: set[str], notes: list[str]) -> None:
+def note_unlabelled(tree: Tree, used: set[str], notes: Notes) -> None:
     """Name the images that lie among labelled ones, but that no label file mentions."""
     for folder in sorted({path.rpartition(os.sep)[0] for path in used}):
         paths = (f"{folder}{os.sep}{name}" for name in tree.listing(folder).images)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-from boxwright.datasets.dataset import UNSPLIT, Sample
+from boxwright.datasets.dataset import UNSPLIT, Notes, Sample
 from boxwright.datasets.labels import Box, make_sample, stated_frame
 from boxwright.datasets.locate import Tree, fold, missing_image, note_unlabelled, parts_of, stem
 from boxwright.errors import InputError
@@ -13,7 +13,7 @@ from boxwright.files import read_lines
 from boxwright.runtime.images import is_image_name
 
 
-def read_voc(tree: Tree, notes: list[str]) -> tuple[list[str], dict[str, list[Sample]]]:
+def read_voc(tree: Tree, notes: Notes) -> tuple[list[str], dict[str, list[Sample]]]:
     """Classes are the names that occur, sorted. Splits come from `ImageSets/Main`, or else from folder names."""
     classes: dict[str, int] = {}
     by_stem: dict[str, list[Sample]] = defaultdict(list)
@@ -29,14 +29,14 @@ def read_voc(tree: Tree, notes: list[str]) -> tuple[list[str], dict[str, list[Sa
     renumbered = [ordered.index(name) for name in classes]
     for sample in samples:
         sample.table[:, 4] = [renumbered[int(label)] for label in sample.table[:, 4].tolist()]
-    if listed := _listed_splits(tree, by_stem):
+    if listed := _listed_splits(tree, by_stem, notes):
         inside = {sample.path for split in listed.values() for sample in split}
         splits = {**listed, UNSPLIT: [sample for sample in samples if sample.path not in inside]}
     note_unlabelled(tree, {sample.path for split in splits.values() for sample in split}, notes)
     return ordered, splits
 
 
-def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], notes: list[str]) -> Sample | None:
+def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], notes: Notes) -> Sample | None:
     """None for XML of another kind."""
     path = f"{folder}{os.sep}{name}"
     try:
@@ -44,6 +44,8 @@ def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], note
             root = ElementTree.fromstring(file.read().lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is cut off or is not XML ({error}).") from error
+    for element in root.iter():  # Files that scripts write vary in case, and some have a namespace.
+        element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":
         return None
     # The file's own name comes first, as `filename` goes stale when files are renamed.
@@ -55,7 +57,7 @@ def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], note
         raise missing_image(path, written or stem(name))
     boxes: list[Box] = []
     try:
-        for number, item in enumerate(root.findall("object"), 1):
+        for number, item in enumerate(root.iter("object"), 1):
             label, box = (item.findtext("name") or "").strip(), item.find("bndbox")
             if not label or box is None:
                 raise InputError(f"{path}, object {number}: it needs a name and a bndbox.")
@@ -73,7 +75,7 @@ def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], note
     return make_sample(image, path, boxes, stated_frame(height, width), notes)
 
 
-def _listed_splits(tree: Tree, by_stem: dict[str, list[Sample]]) -> dict[str, list[Sample]]:
+def _listed_splits(tree: Tree, by_stem: dict[str, list[Sample]], notes: Notes) -> dict[str, list[Sample]]:
     lists = [folder for folder in tree.walk() if fold(folder.path).endswith(f"imagesets{os.sep}main")]
     splits: dict[str, list[Sample]] = defaultdict(list)
     for folder in lists:
@@ -84,11 +86,13 @@ def _listed_splits(tree: Tree, by_stem: dict[str, list[Sample]]) -> dict[str, li
         ):
             if path := next(filter(None, (folder.file(f"{name}.txt") for name in names)), None):
                 for line in read_lines(path):
-                    splits[split] += _listed_samples(tree, folder.path, path, line, by_stem)
+                    splits[split] += _listed_samples(tree, folder.path, path, line, by_stem, notes)
     return splits
 
 
-def _listed_samples(tree: Tree, folder: str, source: str, line: str, by_stem: dict[str, list[Sample]]) -> list[Sample]:
+def _listed_samples(
+    tree: Tree, folder: str, source: str, line: str, by_stem: dict[str, list[Sample]], notes: Notes
+) -> list[Sample]:
     *folders, name = parts_of(line) or [""]
     name = stem(name) if is_image_name(name) else name
     if samples := by_stem.get(fold(name)):
@@ -101,5 +105,5 @@ def _listed_samples(tree: Tree, folder: str, source: str, line: str, by_stem: di
             raise InputError(f"{source} lists {line}, which could be {samples[0].path} or {samples[1].path}.")
         return fitting if len(fitting) == 1 else near
     if image := tree.image_with_stem(folder, name):  # Listed, but with no label file: it has no objects.
-        return [make_sample(image, source, [], None, [])]
+        return [make_sample(image, source, [], None, notes)]
     raise missing_image(source, line)

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from boxwright.datasets.dataset import Sample, split_of
+from boxwright.datasets.dataset import Notes, Sample, split_of
 from boxwright.datasets.labels import Box, make_sample
 from boxwright.datasets.locate import IMAGE_FOLDERS, LABEL_FOLDERS, Listing, Tree, fold, missing_image, parts_of, stem
 from boxwright.errors import InputError
@@ -58,7 +58,7 @@ def _is_other_text(tree: Tree, folder: Listing, name: str) -> bool:
     return bool(other) and not tree.image_with_stem(folder.path, name)
 
 
-def read_yolo(tree: Tree, config: Path | None, notes: list[str]) -> tuple[list[str], dict[str, list[Sample]]]:
+def read_yolo(tree: Tree, config: Path | None, notes: Notes) -> tuple[list[str], dict[str, list[Sample]]]:
     """An image with no label file, or an empty one, has no objects."""
     document = load_yaml(config) if config else {}
     if not isinstance(document, dict):
@@ -127,7 +127,7 @@ def _configured_names(config: Path | None, document: dict[str, Any]) -> list[str
     return names
 
 
-def _listed_names(tree: Tree, notes: list[str]) -> list[str]:
+def _listed_names(tree: Tree, notes: Notes) -> list[str]:
     """From the lists of names in the data set, which must agree, or else from those in the folder above it."""
     for folders in (list(tree.walk()), [tree.listing(str(Path(tree.root).parent))]):
         paths = [
@@ -150,7 +150,7 @@ def _listed_names(tree: Tree, notes: list[str]) -> list[str]:
     return []
 
 
-def _configured_images(tree: Tree, config: Path, document: dict[str, Any], notes: list[str]) -> dict[str, list[str]]:
+def _configured_images(tree: Tree, config: Path, document: dict[str, Any], notes: Notes) -> dict[str, list[str]]:
     """The images of each split that a `data.yaml` names."""
     images: dict[str, list[str]] = defaultdict(list)
     # Roboflow writes ../train for a folder beside the file, and then ../valid is not some other export's.

@@ -1,0 +1,145 @@
+"""What every command does about unreadable images, a full disk and being stopped."""
+
+import json
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import cv2
+import numpy as np
+import pytest
+
+from boxwright.datasets import read_dataset
+from boxwright.datasets.shapes import write_shapes
+from boxwright.errors import InputError
+from boxwright.export import check_parity
+from boxwright.signals import Stopped, postponing_stops, stopping_by_exception
+from boxwright.training.checkpoint import read_checkpoint
+from tests.support import ENVIRONMENT, assert_one_sentence, python
+
+
+@pytest.fixture(scope="module")
+def spoilt(tmp_path_factory):
+    """A data set with two bad images a split: one that cannot be opened, and one that opens but is cut off."""
+    folder = tmp_path_factory.mktemp("spoilt")
+    write_shapes(folder, {"train": 8, "val": 6})
+    for split in ("train", "val"):
+        (folder / split / "0002.jpg").write_bytes(b"")
+        (folder / split / "0003.jpg").write_bytes((folder / split / "0003.jpg").read_bytes()[:2000])
+    return folder
+
+
+def reported(errors):
+    return sorted(line.split()[1][-12:] for line in errors.splitlines() if line.startswith("boxwright: "))
+
+
+UNOPENED = ["ain/0002.jpg", "val/0002.jpg"]
+
+
+def test_data_counts_the_rest(spoilt, cli):
+    status, output, errors = cli("data", spoilt, "--json")
+    assert (status, json.loads(output)["images"], reported(errors)) == (2, 12, UNOPENED)
+
+
+def test_eval_scores_the_rest(exported, spoilt, tmp_path, cli):
+    document = json.loads((spoilt / "val.json").read_text())
+    document["images"] = [image for image in document["images"] if image["id"] not in (2, 3)]
+    document["annotations"] = [box for box in document["annotations"] if box["image_id"] not in (2, 3)]
+    shutil.copytree(spoilt / "val", tmp_path / "val")
+    (tmp_path / "val.json").write_text(json.dumps(document))
+    status, output, errors = cli("eval", exported, spoilt, "--json")
+    scores, clean = json.loads(output), json.loads(cli("eval", exported, tmp_path, "--json")[1])
+    assert (status, reported(errors), len(scores["errors"])) == (2, [*UNOPENED, "val/0003.jpg"], 3)
+    assert (scores["images"], scores["map"]) == (4, clean["map"]) and clean["map"] > 0
+
+
+def test_parity_compares_the_rest(exported, spoilt, cli):
+    status, output, errors = cli("parity", exported, exported, spoilt, "--json")
+    assert (status, json.loads(output)["images"], reported(errors)) == (2, 4, [*UNOPENED, "val/0003.jpg"])
+
+
+def test_export_measures_on_the_rest(checkpoint, spoilt, tmp_path, cli):
+    options = ("--precision", "fp16", "--calibration", spoilt, "--max-map-loss", 0.1)
+    status, _, errors = cli("export", checkpoint, "-o", tmp_path / "m.onnx", *options)
+    assert (status, reported(errors)) == (2, sorted([*UNOPENED, "ain/0003.jpg"])) and "On 6 images" in errors
+
+
+def test_training_learns_from_the_rest(spoilt, tmp_path, cli):
+    status, output, errors = cli("train", spoilt, "-o", tmp_path, "--size", 64, "--epochs", 2)
+    assert (status, reported(errors)) == (2, sorted([*UNOPENED, "ain/0003.jpg", "val/0003.jpg"]))
+    assert "mean, 4 images" in output and read_checkpoint(tmp_path / "last.safetensors").state["step"] == 2
+
+
+def test_python_raises_unless_it_is_given_on_error(exported, spoilt):
+    with pytest.raises(InputError, match=r"0002\.jpg"):
+        read_dataset(spoilt)
+    with pytest.raises(InputError, match=r"0003\.jpg"):
+        check_parity(exported, exported, [spoilt / "val/0001.jpg", spoilt / "val/0003.jpg"])
+
+
+@pytest.fixture(scope="module")
+def video(tmp_path_factory):
+    path = tmp_path_factory.mktemp("video") / "clip.mp4"
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 10, (64, 48))
+    for frame in range(5000):
+        writer.write(np.full((48, 64, 3), frame % 256, np.uint8))
+    writer.release()
+    return path
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("detect {model} {picture} -o {folder}", "0001.jpg"),
+        ("detect {model} {video} -o {folder}", "clip.mp4"),
+        ("detect {model} {video} --jsonl {folder}/a.jsonl", "a.jsonl"),
+        ("train {shapes} -o {folder} --overwrite --size 64", "last.safetensors"),
+    ],
+)
+def test_a_write_that_runs_out_of_room(command, name, exported, pictures, video, shapes, tmp_path, cli):
+    cli("detect", exported, pictures[0])  # Numba's cache must be written first.
+    (tmp_path / name).write_text("old")
+    paths = {"model": exported, "picture": pictures[0], "video": video, "shapes": shapes, "folder": tmp_path}
+    result = python(
+        *("-m", "boxwright", *(word.format(**paths) for word in command.split())),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
+    )
+    assert_one_sentence((result.returncode, "", result.stderr), name, "cannot be written")
+    assert contents(tmp_path) == {name: b"old"}
+
+
+def test_standard_output_on_a_full_disk(shapes):
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        command = [sys.executable, "-m", "boxwright", "data", shapes]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=ENVIRONMENT)
+    assert result.returncode == 2 and result.stderr.count("\n") == 1 and "No space left on device" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_command_leaves_earlier_outputs_and_nothing_else(number, exported, video, tmp_path):
+    for name in ("clip.mp4", "a.jsonl"):
+        (tmp_path / name).write_text("old")
+    command = [sys.executable, "-m", "boxwright", "detect", exported, video, "-o", tmp_path, "--jsonl", "a.jsonl"]
+    options = {"cwd": tmp_path, "env": ENVIRONMENT, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
+        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".*.jsonl")):
+            time.sleep(0.01)
+        process.send_signal(number)
+        errors = process.communicate()[1]
+    assert (process.returncode, errors.splitlines()[1:]) == (128 + number, ["boxwright: Interrupted."])
+    assert contents(tmp_path) == {"clip.mp4": b"old", "a.jsonl": b"old"}
+
+
+def test_a_postponed_stop_comes_when_the_block_ends():
+    seen = []
+    with pytest.raises(Stopped), stopping_by_exception(), postponing_stops() as stops:
+        signal.raise_signal(signal.SIGTERM)
+        seen += stops
+    assert seen == [signal.SIGTERM] and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
