@@ -15,6 +15,7 @@ BIN := .venv/bin
 READY := .venv/ready-$(EXTRAS)
 BOXWRIGHT := $(BIN)/python -m boxwright
 PEER := .venv/opencv4
+JETPACK := .venv/tensorrt-10.3
 
 # A value as one shell word, whatever it holds, and an option that is passed only when its variable is set.
 quote = '$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(1)))'
@@ -88,7 +89,7 @@ parity: $(READY) $(NEEDS_DATA)
 		$(call quote,$(or $(TESTED),$(ONNX))) $(call quote,$(DATA)) \
 		$(call option,--weights,$(WEIGHTS)) $(call option,--split,$(SPLIT)) $(ARGS)
 
-test: $(READY) $(PEER)/ready
+test: $(READY) $(PEER)/ready $(JETPACK)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -101,6 +102,11 @@ test-gpu: $(READY)
 $(PEER)/ready: | $(READY)
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/pip install 'opencv-python-headless<5'
+	touch $@
+
+# JetPack 6's Python bindings, for the plugin's tests. PyPI lacks 10.3's library, so they run on 10.16's.
+$(JETPACK)/ready: | $(READY)
+	$(BIN)/pip install --target $(JETPACK) --no-deps tensorrt-lean-cu12-bindings==10.3.0 tensorrt-lean-cu12-libs==10.16.1.11
 	touch $@
 
 bench: $(READY) $(PEER)/ready

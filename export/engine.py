@@ -108,7 +108,7 @@ def graph_for(file: OnnxFile, mode: Mode, program: Program | None) -> onnx.Model
         return file.inlined()
     assert program is not None
     model = copy.deepcopy(file.model)
-    del model.functions[:]  # Before 10.7, the parser prefers a function to a plugin of the same name.
+    del model.functions[:]  # The parsers of 10.3 and 10.16 prefer a function to a plugin of the same name.
     node = next(node for node in model.graph.node if node.domain == DOMAIN)
     node.attribute.append(onnx.helper.make_attribute("program", program.to_json()))
     # The heads are in memory for the plugin anyway, and as outputs they let parity look at them.

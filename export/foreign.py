@@ -43,7 +43,7 @@ class ForeignModel(HostBackend):
         self._path, self._model = path, read_onnx(path)
         self._metadata = {entry.key: entry.value for entry in self._model.metadata_props}
         self._refuse_other_kinds()
-        self._session = open_session(self._model)
+        self._session = open_session(self._model, source=path)
         self._size = self._input_size(size)
         shape = self._run(np.zeros((1, 3, *self._size), np.float32)).shape
         if len(shape) != 3:

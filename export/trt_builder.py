@@ -26,7 +26,10 @@ def build_plan(
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, library.logger)
     content = graph.SerializeToString()
-    check(parser.parse(content), "parse the model")
+    if not parser.parse(content):  # Before 10.16, the parser logs none of its errors.
+        for index in range(parser.num_errors):
+            library.logger.log(trt.ILogger.ERROR, str(parser.get_error(index)))
+        check(False, "parse the model")
 
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     config.clear_flag(trt.BuilderFlag.TF32)

@@ -201,7 +201,7 @@ def _greedy_nms(spec: OperatorSpec, boxes: Value, values: Value, labels: Value, 
         + [describe(value.name, FLOAT, [None, total]) for value in after]
         + [describe(index.name, INT32, [None, 1]), describe(best.name, FLOAT, [None, 1])],
     )
-    # TensorRT builds the loop only when its condition is given.
+    # TensorRT's parser gives the body its `proceed` only when the loop has a condition.
     results = g.op_with_outputs("Loop", len(state) + 2, np.int64(spec.rows), np.bool_(True), *state, body=body)
     kept, kept_values = (column.apply("Transpose", perm=[1, 0, 2]).reshape(0, spec.rows) for column in results[-2:])
     return kept, kept_values > -math.inf

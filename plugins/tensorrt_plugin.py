@@ -13,9 +13,9 @@ from boxwright.errors import GpuError
 from boxwright.plugins.cuda.plan import kernel_arguments
 from boxwright.plugins.cuda.program import LoadedKernels, Program
 from boxwright.plugins.spec import OP_TYPE, OperatorSpec
+from boxwright.plugins.tensorrt_fields import TextFields, read_fields
 
 VERSION, NAMESPACE = "1", ""  # What TensorRT's ONNX parser looks for when a node names neither.
-FIELDS = ("spec", "program")
 
 
 @cache
@@ -30,27 +30,17 @@ def register(trt: ModuleType) -> Any:
         def __init__(self) -> None:
             trt.IPluginCreatorV3One.__init__(self)
             self.name, self.plugin_version, self.plugin_namespace = OP_TYPE, VERSION, NAMESPACE
-            self._fields = _Fields(trt, [b"\0"] * len(FIELDS))
+            self._fields = TextFields(trt, dict.fromkeys(("spec", "program"), b"\0"))
             self.field_names = self._fields.collection
 
         def create_plugin(self, name: str, fields: Any, phase: Any) -> Any:
-            # The parser ends each string with a NUL.
-            texts = {field.name: field.data.tobytes().rstrip(b"\0") for field in fields}
+            texts = read_fields(trt, fields)
             return plugin_class(OperatorSpec.from_json(texts["spec"]), Program.from_json(texts["program"]))
 
     creator = Creator()
     if not trt.get_plugin_registry().register_creator(creator, NAMESPACE):
         raise GpuError(f"TensorRT refused the plugin {OP_TYPE}: another of that name is already registered.")
     return creator
-
-
-class _Fields:
-    """A field collection, with the Python objects that its C++ side only points to."""
-
-    def __init__(self, trt: ModuleType, texts: Sequence[bytes]) -> None:
-        self._texts = texts
-        self._fields = [trt.PluginField(*pair, trt.PluginFieldType.CHAR) for pair in zip(FIELDS, texts, strict=True)]
-        self.collection = trt.PluginFieldCollection(self._fields)
 
 
 def _plugin_class(trt: ModuleType) -> type:
@@ -64,7 +54,7 @@ def _plugin_class(trt: ModuleType) -> type:
             self.num_outputs = 4
             self.spec, self.program = spec, program
             self._loaded: LoadedKernels | None = None
-            self._fields: _Fields | None = None
+            self._fields: TextFields | None = None
 
         def get_capability_interface(self, kind: Any) -> Any:
             return self
@@ -106,7 +96,8 @@ def _plugin_class(trt: ModuleType) -> type:
 
         def get_fields_to_serialize(self) -> Any:
             if self._fields is None:
-                self._fields = _Fields(trt, [self.spec.to_json().encode(), self.program.to_json().encode()])
+                texts = {"spec": self.spec.to_json().encode(), "program": self.program.to_json().encode()}
+                self._fields = TextFields(trt, texts)
             return self._fields.collection
 
         # Running

@@ -38,7 +38,9 @@ class ModelCard:
         expect(self.anchor_table.shape == (rows, 4), "anchors", f"shape [{rows}, 4]", list(self.anchor_table.shape))
         expect(self.resize != "im_info", "resize rule", "stretch or letterbox", self.resize)
         expect(len(self.mean) == 3 and all(map(math.isfinite, self.mean)), "mean", "3 numbers", self.mean)
-        expect(len(self.std) == 3 and all(value > 0 for value in self.std), "std", "3 numbers above 0", self.std)
+        expect(
+            len(self.std) == 3 and all(0 < value < math.inf for value in self.std), "std", "3 numbers above 0", self.std
+        )
         expect(self.pad_value in range(256), "pad_value", "a whole number from 0 to 255", self.pad_value)
         expect(self.precision in get_args(Precision), "precision", f"one of {get_args(Precision)}", self.precision)
 
@@ -112,7 +114,7 @@ class ModelCard:
                     pad_value=fields["pad_value"],
                     precision=fields["precision"],
                 )
-        except (ValueError, KeyError, TypeError, OverflowError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(f"{source} has a damaged model card ({str(error).rstrip('.')}): make it again.") from error
         raise InputError(
             f"{source} has format version {version}, and this Boxwright reads {FORMAT_VERSION}: upgrade it."

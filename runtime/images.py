@@ -68,7 +68,9 @@ def read_header(path: StrPath) -> tuple[int, int, int]:
     with _opened(path) as image:
         # A PNG would be decoded whole in the search for an orientation that it does not have.
         tagged = image.format != "PNG" or "exif" in image.info
-        return image.height, image.width, image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
+        turned = image.format == "TIFF" and orientation in (5, 6, 7, 8)  # Pillow gives only a TIFF's size upright.
+        return (*image.size, orientation) if turned else (image.height, image.width, orientation)
 
 
 def is_image_name(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:

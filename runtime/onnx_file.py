@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
@@ -20,6 +21,8 @@ NETWORK_INPUT = "network_input"  # the normalised [N, 3, H, W] tensor
 
 def read_onnx(path: StrPath) -> onnx.ModelProto:
     """Any whole ONNX model."""
+    if existing_file(path).stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+        raise InputError(f"{path} is over the limit of 2 GiB for an ONNX file.")
     try:
         model = onnx.load_model_from_string(existing_file(path).read_bytes())
     except DecodeError as error:
@@ -41,6 +44,7 @@ class OnnxFile:
     model: onnx.ModelProto
     node: onnx.NodeProto
     card: ModelCard
+    source: object = "The model"  # its name in errors
 
     @classmethod
     def read(cls, path: StrPath) -> "OnnxFile":
@@ -58,9 +62,20 @@ class OnnxFile:
             anchors = next(tensor for tensor in model.graph.initializer if tensor.name == node.input[-3])
             spec = OperatorSpec.from_json(onnx.helper.get_node_attr_value(node, "spec"))
             card = replace(card, operator=spec).with_anchors(numpy_helper.to_array(anchors))
-        except (StopIteration, ValueError, KeyError, TypeError, IndexError) as error:
+            file = cls(model, node, card, path)
+            file._check_shapes()
+        except (StopIteration, ValueError, KeyError, TypeError, IndexError, OverflowError, RecursionError) as error:
             raise InputError(f"{path} has a damaged {OP_TYPE} node: export it again.") from error
-        return cls(model, node, card)
+        return file
+
+    def _check_shapes(self) -> None:
+        """Kernels trust the spec, so it must be true of the graph."""
+        height, width = self.card.size
+        wanted = [(height, width, 3), (3, height, width), *self.card.operator.head_shapes]
+        values = self.describe([IMAGES, NETWORK_INPUT, *self.heads])
+        shapes = [tuple(axis.dim_value for axis in value.type.tensor_type.shape.dim[1:]) for value in values]
+        if shapes != wanted or not all(kind in (np.float16, np.float32) for kind in self.head_types):
+            raise ValueError(shapes)
 
     @property
     def heads(self) -> list[str]:
@@ -74,8 +89,8 @@ class OnnxFile:
         ]
 
     def describe(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
-        """The types and shapes of the heads, or of the network's input."""
-        known = {value.name: value for value in self.model.graph.value_info}
+        """The types and shapes of the heads, or of an input."""
+        known = {value.name: value for value in (*self.model.graph.input, *self.model.graph.value_info)}
         return [known[name] for name in names]
 
     def up_to(self, names: Sequence[str]) -> onnx.ModelProto:

@@ -13,6 +13,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores between th
     os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("deep", deadline=None, database=None, max_examples=3000)
 settings.load_profile("seeded")
 
 

@@ -1,5 +1,6 @@
 """What several folders of tests share."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -35,6 +36,29 @@ def damaged(draw, content):
         start, new = draw(st.integers(0, len(content))), draw(st.binary(max_size=8))
         content[start : start + draw(st.sampled_from([len(new)] * 5 + [0, 4, len(content)]))] = new
     return bytes(content)
+
+
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.integers(-2, 9) | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text("0a", max_size=1), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@st.composite
+def altered(draw, document):
+    """A JSON document with one value, at any depth, replaced or removed."""
+    holder = document = copy.deepcopy(document)
+    while True:
+        key = draw(st.sampled_from(sorted(holder) if isinstance(holder, dict) else range(len(holder))))
+        if not (isinstance(holder[key], dict | list) and holder[key] and draw(st.integers(0, 5))):
+            break
+        holder = holder[key]
+    if draw(st.integers(0, 5)):
+        holder[key] = draw(ANY_JSON)
+    else:
+        del holder[key]
+    return document
 
 
 def python(*arguments, executable=sys.executable, **options):

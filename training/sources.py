@@ -16,7 +16,7 @@ from boxwright.training.darknet.builtin import CFGS
 from boxwright.training.darknet.cfg import read_cfg
 from boxwright.training.darknet.network import Darknet
 from boxwright.training.darknet.weights import load_weights
-from boxwright.training.model import Model, Network
+from boxwright.training.model import Model, Network, head_shapes
 
 # An architecture's `family`, and what builds the network from its other keys. One that has none is also
 # a name for `--model`.
@@ -81,7 +81,9 @@ def restore(checkpoint: Checkpoint, source: object) -> Model:
         network = FAMILIES[options.pop("family")](**options)
         network.fit_heads(checkpoint.card)
         network.load_state_dict(checkpoint.weights)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        shapes, wanted = tuple(head_shapes(network, checkpoint.card.size)), checkpoint.card.operator.head_shapes
+        expect(shapes == wanted, "heads", f"shapes {wanted}", shapes)
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(
             f"{source} is damaged: its weights, architecture and model card do not fit together."
         ) from error

@@ -90,7 +90,8 @@ class Rewriter:
                 for output in node.outputs:
                     output.dtype = np.float16 if output.dtype == np.float32 else output.dtype
             if name in int8:
-                weights = node.inputs[1]
+                # A copy for each convolution, as RetinaNet's levels share weights and TensorRT fuses a Q/DQ into one.
+                weights = gs.Constant(f"{name}/weights", node.inputs[1].values)
                 node.inputs[0] = quantised(node.inputs[0], int8[name])
                 peaks = np.abs(weights.values.astype(np.float32)).reshape(len(weights.values), -1).max(1)
                 node.inputs[1] = quantised(weights, peaks / LEVELS)

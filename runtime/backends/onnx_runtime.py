@@ -2,8 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,19 +25,28 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 NAME = f"ONNX Runtime {onnxruntime.__version__}"
 
 
-def open_session(model: onnx.ModelProto, threads: int | None = None, providers: Sequence[Any] = (CPU,)) -> Any:
+def open_session(
+    model: onnx.ModelProto, threads: int | None = None, providers: Sequence[Any] = (CPU,), source: object = "The model"
+) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = threads or 0, 3
     # Its threads would otherwise spin between runs, on the cores that decode and resize the next frame.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     # Q/DQ as written, as TensorRT takes them, and not fused into integer kernels that round another way.
     settings.add_session_config_entry("session.disable_quant_qdq", "1")
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), settings, list(providers))
-    except Exception as error:  # Its errors share no narrower base.
-        raise InputError(f"ONNX Runtime cannot load the model ({' '.join(str(error).split())}).") from error
+    with _blaming(source):
+        content = model.SerializeToString()
+        session = onnxruntime.InferenceSession(content, settings, list(providers), enable_fallback=len(providers) > 1)
     session.disable_fallback()  # It would move to the CPU after a failed run.
     return session
+
+
+@contextmanager
+def _blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Its errors share no narrower base.
+        raise InputError(f"{source} does not run in ONNX Runtime ({' '.join(str(error).split())}).") from error
 
 
 class CpuBackend(HostBackend):
@@ -50,10 +59,11 @@ class CpuBackend(HostBackend):
         if self.card.precision != "fp32":
             emulate_half(network)
             self.description += f", emulating {self.card.precision}"
-        self._network = open_session(network, self.threads)
+        self._network = open_session(network, self.threads, source=file.source)
 
     def heads(self, images: Pixels) -> list[NDArray[Any]]:
-        return list(self._network.run(None, {IMAGES: images}))
+        with _blaming(self._file.source):
+            return list(self._network.run(None, {IMAGES: images}))
 
     def network_input(self, images: Pixels) -> Floats:
         return np.asarray(self._input_stage.run(None, {IMAGES: images})[0])
@@ -77,7 +87,7 @@ class CudaBackend(GpuBackend):
         settings = {"use_tf32": "0", "user_compute_stream": str(self.stream.handle)}
         with redirect_stdout(sys.stderr):  # It prints its failures.
             onnxruntime.preload_dlls()  # the CUDA libraries that pip installed
-            self._session = open_session(file.up_to(file.heads), options.threads, [(CUDA, settings), CPU])
+            self._session = open_session(file.up_to(file.heads), options.threads, [(CUDA, settings), CPU], file.source)
         if CUDA not in self._session.get_providers():
             raise GpuError("ONNX Runtime could not start its CUDA provider (check CUDA and cuDNN).")
         self._binding = self._session.io_binding()

@@ -1,8 +1,10 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -11,7 +13,7 @@ from boxwright.datasets import read_dataset
 from boxwright.errors import InputError
 from boxwright.metrics import score
 from boxwright.runtime import Detections
-from tests.support import shared
+from tests.support import altered, shared
 
 BOX = [10, 5, 30, 25]  # in a 40 x 50 (width x height) image
 LINE = "1 0.5 0.3 0.5 0.4"
@@ -89,6 +91,8 @@ LAYOUTS = {
     },
     "an image named train": {"train.jpg": None, "train.txt": LINE, "classes.txt": "cat\ndog", "log.json": "{}\n{}"},
     "two suffixes": {"a.jpg": None, "a.png": "", "a.xml": voc().replace("<size>", "<filename>a.jpg</filename><size>")},
+    "voc in upper case": {"a.jpg": None, "a.xml": re.sub(r"</?\w+", lambda tag: tag[0].title(), voc())},
+    "voc with a namespace": {"a.jpg": None, "a.xml": voc().replace("<annotation", '<annotation xmlns="urn:voc"')},
     "upper case": {"Images/A.JPG": None, "Labels/a.TXT": LINE, "classes.txt": "cat\ndog", "Labels/._a.txt": "\0"},
     "other scripts": {"images/犬 é.jpg": None, "x.json": coco("D:\\写真\\犬 e\u0301.JPG")},
 }
@@ -315,7 +319,21 @@ def test_any_label_file_loads_or_is_refused(tmp_path_factory, layout, data):
     files[name] = (
         files[name][:start] + data.draw(st.text('019.-e \n"[]{}<>:,', max_size=3)) + files[name][start + length :]
     )
-    root = build(tmp_path_factory.mktemp("fuzz") / "set", files)
+    loads_or_is_refused(build(tmp_path_factory.mktemp("fuzz") / "set", files))
+
+
+@given(altered(json.loads(coco())))
+def test_any_coco_document_loads_or_is_refused(tmp_path_factory, document):
+    loads_or_is_refused(build(tmp_path_factory.mktemp("fuzz") / "set", {"a.jpg": None, "a.json": json.dumps(document)}))
+
+
+@given(altered({"path": ".", "train": ["images"], "val": "images", "nc": 2, "names": {"0": "cat", "1": "dog"}}))
+def test_any_data_yaml_loads_or_is_refused(tmp_path_factory, document):
+    files = {"images/a.jpg": None, "labels/a.txt": LINE, "data.yaml": yaml.safe_dump(document)}
+    loads_or_is_refused(build(tmp_path_factory.mktemp("fuzz") / "set", files))
+
+
+def loads_or_is_refused(root):
     try:
         dataset = read_dataset(root)
     except InputError as error:

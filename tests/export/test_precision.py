@@ -11,6 +11,8 @@ from onnx import numpy_helper
 from boxwright import Detector, metrics
 from boxwright.datasets import read_dataset
 from boxwright.export import assert_parity, build_engine, check_parity, export_onnx
+from boxwright.export.precision.rewrite import Rewriter
+from boxwright.export.trace import trace
 from boxwright.plugins.cuda import driver
 from boxwright.runtime import Detections
 from boxwright.runtime.backends import LoadOptions, open_backend
@@ -126,3 +128,11 @@ def test_yolo_fastest_keeps_its_accuracy(name, tmp_path, caplog, cli):
     assert scores["fp32"] - scores["fp16"] <= 0.002 and scores["fp32"] - scores["int8"] <= 0.01
     assert int(re.search(r"(\d+)% of convolution multiply-adds are int8", caplog.text)[1]) >= 70
     assert name == "yolo-fastest-1.1" or scores["fp32"] == pytest.approx(0.2084, abs=0.005)
+
+
+def test_convolutions_that_share_weights_each_get_their_own_int8_copy():
+    conv = torch.nn.Conv2d(3, 3, 3, 2, 1)
+    rewriter = Rewriter(trace(torch.nn.Sequential(conv, conv), (16, 16)))
+    nodes = rewriter.lower((), dict.fromkeys(rewriter.convolutions, 0.1)).graph.node
+    assert len({node.input[1] for node in nodes if node.op_type == "Conv"}) == 2
+    assert len({node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}) == 4

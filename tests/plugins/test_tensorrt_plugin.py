@@ -1,7 +1,7 @@
 """The plugin on TensorRT 11's real classes and registry, which tensorrt-lean has."""
 
 import gc
-import json
+import os
 
 import pytest
 
@@ -10,18 +10,19 @@ from boxwright.plugins.cuda.compiler import compile_plan
 from boxwright.plugins.cuda.plan import Plan
 from boxwright.plugins.spec import OP_TYPE
 from tests.plugins.test_cuda import RETINANET
+from tests.support import ENVIRONMENT, ROOT, python
 
 trt = pytest.importorskip("tensorrt_lean", reason="needs tensorrt-lean, from the dev extra")
 
 
-def create(spec, program, phase="BUILD"):
+def create(spec, program):
     """As the ONNX parser does it: through the registry's C++ side, with strings that end in NUL."""
     tensorrt_plugin.register(trt)
     creator = trt.get_plugin_registry().get_creator(OP_TYPE, "1", "")
     texts = {"spec": f"{spec.to_json()}\0".encode(), "program": f"{program.to_json()}\0".encode()}
     fields = [trt.PluginField(name, text, trt.PluginFieldType.CHAR) for name, text in texts.items()]
     collection = trt.PluginFieldCollection(fields)
-    return trt.IPluginCreatorV3One.create_plugin(creator, "node", collection, getattr(trt.TensorRTPhase, phase))
+    return trt.IPluginCreatorV3One.create_plugin(creator, "node", collection, trt.TensorRTPhase.BUILD)
 
 
 @pytest.fixture(scope="module")
@@ -36,21 +37,37 @@ def test_the_creator_is_registered_once():
     assert [field.name for field in creator.field_names] == ["spec", "program"]
 
 
-def test_fields_round_trip(plugin):
-    fields = plugin.clone().attach_to_context(None)
-    serialised = fields.get_fields_to_serialize()
-    gc.collect()
-    assert json.loads(serialised[0].data.tobytes())["classes"] == 80
-    loaded = trt.IPluginCreatorV3One.create_plugin(
-        tensorrt_plugin.register(trt), "node", serialised, trt.TensorRTPhase.RUNTIME
-    )
-    assert loaded is not plugin and (loaded.spec, loaded.program) == (RETINANET, plugin.program)
-    assert (loaded.plugin_name, loaded.plugin_version, loaded.plugin_namespace, loaded.num_outputs) == (
-        OP_TYPE,
-        "1",
-        "",
-        4,
-    )
+ROUND_TRIP = """
+import gc, importlib, os, sys
+from boxwright.plugins import tensorrt_plugin
+from boxwright.plugins.tensorrt_fields import TextFields
+
+trt, (spec, program) = importlib.import_module(sys.argv[1]), sys.stdin.read().splitlines()
+create, creator = trt.IPluginCreatorV3One.create_plugin, tensorrt_plugin.register(trt)
+parsed = TextFields(trt, {"spec": f"{spec}\\0".encode(), "program": f"{program}\\0".encode()})
+built = create(creator, "node", parsed.collection, trt.TensorRTPhase.BUILD)
+clone = built.clone()
+serialised = clone.get_fields_to_serialize()
+gc.collect()
+loaded = create(creator, "node", serialised, trt.TensorRTPhase.RUNTIME)
+attached = loaded.attach_to_context(None)
+names = (attached.plugin_name, attached.plugin_version, attached.plugin_namespace, attached.num_outputs)
+print(trt.__version__, attached.spec.to_json(), attached.program.to_json(), names, sep="\\n", flush=True)
+os._exit(0)  # In 10.3 only TensorRT may free a plugin.
+"""
+
+
+@pytest.mark.parametrize(("module", "version"), [("tensorrt_lean", "11."), ("tensorrt_lean_bindings", "10.3.")])
+def test_fields_round_trip(module, version, plugin):
+    folder, environment = ROOT / ".venv/tensorrt-10.3", dict(ENVIRONMENT)
+    if version == "10.3.":
+        if not folder.is_dir():
+            pytest.skip("needs JetPack 6's bindings, which `make test` installs")
+        environment["PYTHONPATH"] = f"{folder}{os.pathsep}{environment['PYTHONPATH']}"
+    texts = [RETINANET.to_json(), plugin.program.to_json()]
+    result = python("-c", ROUND_TRIP, module, input="\n".join(texts), env=environment)
+    assert result.stdout.startswith(version), result.stderr
+    assert result.stdout.splitlines()[1:] == [*texts, str((OP_TYPE, "1", "", 4))]
 
 
 def test_it_offers_each_capability(plugin):

@@ -14,7 +14,7 @@ from boxwright.plugins.cuda import driver
 from boxwright.runtime import ModelCard
 from boxwright.runtime.images import to_pixels
 from boxwright.runtime.preprocess import place, preprocess
-from tests.support import assert_same_boxes, python
+from tests.support import altered, assert_same_boxes, python
 
 
 @pytest.mark.parametrize("model", ["checkpoint", "exported"])
@@ -101,16 +101,8 @@ def test_a_card_of_a_newer_format_is_refused():
         ModelCard.from_json(json.dumps({"format_version": 2}), "m")
 
 
-anything = st.recursive(
-    st.none() | st.floats() | st.integers() | st.text(max_size=3), lambda inner: st.lists(inner, max_size=3)
-)
-
-
-@given(st.data(), anything)
-def test_any_card_loads_or_is_refused(data, value):
-    fields = json.loads(one_box_card("stretch", (8, 8)).to_json())
-    holder = data.draw(st.sampled_from([fields, fields["operator"], fields["operator"]["levels"][0]]))
-    holder[data.draw(st.sampled_from(sorted(holder)))] = value
+@given(altered(json.loads(one_box_card("stretch", (8, 8)).to_json())))
+def test_any_card_loads_or_is_refused(fields):
     try:
         card = ModelCard.from_json(json.dumps(fields), "m")
     except InputError as error:
