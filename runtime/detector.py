@@ -1,6 +1,6 @@
 """`Detector`: images in, boxes out, over any kind of model file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -95,12 +95,20 @@ class Detector:
             bgr: whether arrays are BGR.
             on_error: gets the error of an unreadable file or frame, which is then skipped. By default it is raised.
         """
-        items = sources.read(source, bgr, on_error)
+        items = self._written(sources.read(source, bgr, on_error))
         with closing(sources.read_ahead(items, self.max_batch, sources.is_stored(source))) as batches:
             for batch in batches:
                 for item, found in zip(batch, self.detect_frames([item.image for item in batch]), strict=True):
                     image = item.image.array if isinstance(item.image, DeviceFrame) else item.image
                     yield Result(found, image, item.source, item.frame, item.fps)
+
+    def _written(self, items: Generator[sources.Item, None, None]) -> Generator[sources.Item, None, None]:
+        """A framework orders a GPU array's writes by the current thread's stream, so the reader must wait for them."""
+        with closing(items):
+            for item in items:
+                if isinstance(item.image, DeviceFrame) and (runner := self._runner):
+                    runner.wait_for(item.image)
+                yield item
 
     def detect_frames(self, frames: Sequence[Frame], lap: Lap | None = None) -> list[Detections]:
         """One batch of decoded frames. `lap` is told as each stage ends."""

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from boxwright.errors import GpuError, UnavailableError
 
+DEFAULT_STREAM = 1  # The legacy one, to the driver, DLPack and the CUDA array interface alike
+
 
 @cache
 def _api() -> Any:
@@ -74,9 +76,13 @@ def _free_with(owner: object, name: str, handle: Any) -> None:
     api, context = _api(), _call("cuCtxGetCurrent")
 
     def free() -> None:  # A finaliser has nobody to report a failure to.
+        # It may run while this thread captures a graph, which forbids freeing unless the mode is relaxed.
+        _, mode = api.cuThreadExchangeStreamCaptureMode(api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         api.cuCtxPushCurrent(context)
         getattr(api, name)(handle)
         api.cuCtxPopCurrent()
+        if mode is not None:  # As in a forked child, where every call fails.
+            api.cuThreadExchangeStreamCaptureMode(mode)
 
     weakref.finalize(owner, free).atexit = False
 
@@ -113,6 +119,10 @@ class Stream:
 
     def wait(self) -> None:
         _call("cuStreamSynchronize", self.handle)
+
+
+def wait_for_default_stream() -> None:
+    _call("cuStreamSynchronize", DEFAULT_STREAM)
 
 
 class Graph:

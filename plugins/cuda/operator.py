@@ -1,7 +1,7 @@
 """Runs the launch plan on arrays or tensors: on a GPU, or in Triton's interpreter under TRITON_INTERPRET=1."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,9 @@ def run(
     return outputs
 
 
-@lru_cache(maxsize=32)
+@cache
 def load(plan: Plan, gpu: driver.Gpu) -> LoadedKernels:
-    """Compile `plan` for `gpu`, once."""
+    """Compile `plan` for `gpu`, once. It stays loaded, as a caller's CUDA graph may hold its kernels."""
     with gpu.current():
         return LoadedKernels(compile_plan(plan, gpu.sm).kernels)
 

@@ -14,7 +14,7 @@ from boxwright.files import StrPath
 from boxwright.plugins import detection_output
 from boxwright.plugins.spec import Outputs
 from boxwright.runtime.card import ModelCard
-from boxwright.runtime.frames import Frame, on_host
+from boxwright.runtime.frames import DeviceFrame, Frame, on_host
 from boxwright.runtime.images import Pixels
 from boxwright.runtime.preprocess import preprocess
 
@@ -65,6 +65,9 @@ class Backend(ABC):
     @abstractmethod
     def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
         """From preprocessed images, the stages that parity compares."""
+
+    def wait_for(self, frame: DeviceFrame) -> None:  # noqa: B027 (only a GPU reads one)
+        """Wait until the work that this thread has queued has written `frame`, so that another may detect in it."""
 
     def adopt_export_choices(self, other: ModelCard) -> None:  # noqa: B027 (an exported model has made its own)
         """Take from `other` the settings that are chosen at export, where they are still open."""

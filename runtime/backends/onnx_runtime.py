@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from boxwright.errors import GpuError, InputError, UnavailableError
+from boxwright.errors import BoxwrightError, GpuError, InputError, UnavailableError
 from boxwright.plugins.cuda import driver
 from boxwright.runtime.backends.base import Backend, Floats, HostBackend, LoadOptions
 from boxwright.runtime.emulate import emulate_half
@@ -28,25 +28,25 @@ NAME = f"ONNX Runtime {onnxruntime.__version__}"
 def open_session(
     model: onnx.ModelProto, threads: int | None = None, providers: Sequence[Any] = (CPU,), source: object = "The model"
 ) -> Any:
-    settings = onnxruntime.SessionOptions()
+    settings, on_gpu = onnxruntime.SessionOptions(), len(providers) > 1
     settings.intra_op_num_threads, settings.log_severity_level = threads or 0, 3
     # Its threads would otherwise spin between runs, on the cores that decode and resize the next frame.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     # Q/DQ as written, as TensorRT takes them, and not fused into integer kernels that round another way.
     settings.add_session_config_entry("session.disable_quant_qdq", "1")
-    with _blaming(source):
+    with _blaming(source, GpuError if on_gpu else InputError):
         content = model.SerializeToString()
-        session = onnxruntime.InferenceSession(content, settings, list(providers), enable_fallback=len(providers) > 1)
+        session = onnxruntime.InferenceSession(content, settings, list(providers), enable_fallback=False)
     session.disable_fallback()  # It would move to the CPU after a failed run.
     return session
 
 
 @contextmanager
-def _blaming(source: object) -> Iterator[None]:
+def _blaming(source: object, kind: type[BoxwrightError]) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Its errors share no narrower base.
-        raise InputError(f"{source} does not run in ONNX Runtime ({' '.join(str(error).split())}).") from error
+        raise kind(f"{source} does not run in ONNX Runtime ({' '.join(str(error).split())}).") from error
 
 
 class CpuBackend(HostBackend):
@@ -62,7 +62,7 @@ class CpuBackend(HostBackend):
         self._network = open_session(network, self.threads, source=file.source)
 
     def heads(self, images: Pixels) -> list[NDArray[Any]]:
-        with _blaming(self._file.source):
+        with _blaming(self._file.source, InputError):
             return list(self._network.run(None, {IMAGES: images}))
 
     def network_input(self, images: Pixels) -> Floats:
@@ -90,7 +90,9 @@ class CudaBackend(GpuBackend):
             self._session = open_session(file.up_to(file.heads), options.threads, [(CUDA, settings), CPU], file.source)
         if CUDA not in self._session.get_providers():
             raise GpuError("ONNX Runtime could not start its CUDA provider (check CUDA and cuDNN).")
-        self._binding = self._session.io_binding()
+        self._binding, self._source = self._session.io_binding(), file.source
+        # A GPU that this build has no kernels for fails only when it runs, and `load` must hear of that.
+        self.detect([np.zeros((1, 1, 3), np.uint8)], card.operator.thresholds(1, 1))
 
     def set_batch(self, batch: int) -> None:
         self._binding.bind_input(IMAGES, "cuda", 0, np.uint8, (batch, *self.card.size, 3), self.addresses[IMAGES])
@@ -98,7 +100,8 @@ class CudaBackend(GpuBackend):
             self._binding.bind_output(name, "cuda", 0, kind.type, (batch, *shape), self.addresses[name])
 
     def queue_network(self) -> None:
-        self._session.run_with_iobinding(self._binding)
+        with _blaming(self._source, GpuError):
+            self._session.run_with_iobinding(self._binding)
 
 
 def load(path: Path, options: LoadOptions) -> Backend:

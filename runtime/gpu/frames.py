@@ -32,8 +32,10 @@ def view_of(frame: DeviceFrame, stream: int) -> tuple[Layout, Any]:
         from cuda.core.utils import StridedMemoryView
     array = frame.array
     if not hasattr(array, "__dlpack__") and (interface := array.__cuda_array_interface__)["version"] < 3:
-        # Version 2 names no stream, so wait for the default one, which version 3 calls 1.
-        array = SimpleNamespace(__cuda_array_interface__={**interface, "version": 3, "stream": 1}, owner=array)
+        # Version 2 names no stream, so wait for the default one.
+        array = SimpleNamespace(
+            __cuda_array_interface__={**interface, "version": 3, "stream": driver.DEFAULT_STREAM}, owner=array
+        )
     try:
         view = StridedMemoryView.from_any_interface(array, stream)
     except BufferError as error:

@@ -19,8 +19,8 @@ from boxwright.plugins.cuda.program import Kernel, LoadedKernels, Program
 from boxwright.plugins.spec import OperatorSpec, Outputs, starts
 from boxwright.runtime.backends.base import Backend, Floats, Lap, Stages
 from boxwright.runtime.card import ModelCard
-from boxwright.runtime.frames import Frame
-from boxwright.runtime.gpu.frames import Layout, Staging
+from boxwright.runtime.frames import DeviceFrame, Frame
+from boxwright.runtime.gpu.frames import Layout, Staging, view_of
 from boxwright.runtime.images import Pixels
 from boxwright.runtime.onnx_file import IMAGE_SIZES, IMAGES, THRESHOLDS
 from boxwright.runtime.preprocess import Placement, place
@@ -113,6 +113,11 @@ class GpuBackend(Backend):
     def detect(self, frames: Sequence[Frame], thresholds: Floats, lap: Lap | None = None) -> Outputs:
         with self._lock, self.gpu.current():
             return self._run(frames, None, thresholds, lap)
+
+    def wait_for(self, frame: DeviceFrame) -> None:
+        with self.gpu.current():
+            view_of(frame, driver.DEFAULT_STREAM)
+            driver.wait_for_default_stream()
 
     def stages(self, images: Pixels, image_sizes: Floats, thresholds: Floats) -> Stages:
         heads = [np.empty((len(images), *shape), kind) for shape, kind in self._head_layouts.values()]

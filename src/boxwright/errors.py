@@ -49,3 +49,6 @@ def needs_extra(extra: str, job: str) -> Iterator[None]:
         raise UnavailableError(
             f"{job} needs the package {error.name}: run `pip install '.[{extra}]'` in the Boxwright checkout."
         ) from error
+    except ImportError as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise UnavailableError(f"{job} needs a package that fails to load ({reason}): upgrade it.") from error

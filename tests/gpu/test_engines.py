@@ -102,6 +102,24 @@ def test_frames_that_are_already_on_the_gpu(on_gpu, pictures):
         assert_same_boxes(found, detector(image), 0, 0)
 
 
+def test_a_source_that_writes_frames_on_a_stream_of_its_own(on_gpu, pictures):
+    detector, images = Detector(on_gpu, 0.01), [torch.tensor(to_pixels(picture)).cuda() for picture in pictures]
+    torch.cuda.synchronize()
+
+    def source():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for image in images:
+                torch.cuda._sleep(50_000_000)
+                yield image.clone()
+
+    for result, expected in zip(detector.stream(source()), map(detector, images), strict=True):
+        assert_same_boxes(result.detections, expected, 0, 0)
+
+
+def test_an_image_with_nothing_to_find(on_gpu, pictures):
+    assert len(Detector(on_gpu, 1.0)(pictures[0])) == 0
+
+
 def test_a_class_filter_at_load(on_gpu, pictures):
     every, some = Detector(on_gpu, 0.05)(pictures), Detector(on_gpu, 0.05, classes=["square"])(pictures)
     for found, expected in zip(some, every, strict=True):

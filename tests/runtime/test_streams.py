@@ -13,6 +13,7 @@ from pycocotools.cocoeval import COCOeval
 
 from boxwright import Detector
 from boxwright.errors import InputError
+from boxwright.runtime import sources
 from boxwright.runtime.images import to_pixels
 from tests.support import assert_one_sentence, assert_same_boxes
 
@@ -83,6 +84,12 @@ def test_it_reads_ahead_only_a_little_and_stops(detector, frames):
         assert len(taken) <= given + 2 * detector.max_batch + 2
     stream.close()
     assert closed.wait(30)
+
+
+def test_files_come_in_full_batches(pictures):
+    assert sources.is_stored(pictures) and not any(map(sources.is_stored, (0, [pictures[0], 0], iter(pictures))))
+    batches = sources.read_ahead(sources.read(pictures, False, None), 5, True)
+    assert [len(batch) for batch in batches] == [5, 5, 2]
 
 
 def test_errors_come_in_their_place(detector, pictures, tmp_path):
