@@ -7,11 +7,18 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import detector, operator_cpu, operator_gpu, training, yolo11
+from benchmarks import detector, operator_cpu, operator_gpu, scaling, training, yolo11
 from benchmarks.subjects import SHARED, Subject
 from boxwright.plugins.cpu.operator import CORES
 
-SUITES = {"cpu": operator_cpu, "gpu": operator_gpu, "detector": detector, "training": training, "yolo11": yolo11}
+SUITES = {
+    "cpu": operator_cpu,
+    "gpu": operator_gpu,
+    "detector": detector,
+    "training": training,
+    "yolo11": yolo11,
+    "scaling": scaling,
+}
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("--suites", nargs="+", choices=SUITES, default=["cpu", "gpu", "detector"])

@@ -1,0 +1,72 @@
+"""The Python entry points at a given scale. `python -m benchmarks.entry_points NAME SCALE FOLDER` times one, warm."""
+
+import statistics
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.scaled_inputs import Inputs, picture
+from boxwright import Detector, export, training
+from boxwright.datasets import read_dataset
+from boxwright.plugins import retinanet_detection_output
+
+Work = Callable[[], object]
+LEAST_SECONDS = 1.0
+
+
+def _retinanet(anchors: int, top_k: int, keep: int) -> Work:
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 1000, (anchors, 2))
+    table = np.hstack([corners, corners + random.uniform(10, 60, (anchors, 2))]).astype(np.float32)
+    deltas, scores = (random.random((1, anchors, columns), np.float32) for columns in (4, 80))
+    return partial(
+        retinanet_detection_output, [deltas], [scores], [table], np.float32([[1100, 1100, 1]]), 0.05, top_k, keep
+    )
+
+
+def _loss(batch: int, boxes: int) -> Work:
+    import torch
+
+    torch.manual_seed(0)
+    loss, count = training.YoloLoss([[(81, 82), (135, 169)], [(23, 27), (37, 58)]], [32, 16], 80), batch * boxes
+    heads = [torch.randn(batch, 2, side, side, 85, requires_grad=True) for side in (13, 26)]
+    targets = torch.column_stack([torch.arange(count) % batch, torch.arange(count) % 80, torch.rand(count, 4)])
+    return lambda: loss(heads, targets).total.backward()
+
+
+def _stream(inputs: Inputs, frames: int) -> Work:
+    detector, video = Detector(inputs.onnx()), inputs.video(frames)
+    return lambda: deque(detector.stream(video), 0)
+
+
+# Each takes the inputs and the scale, 1 or 10.
+JOBS: dict[str, Callable[[Inputs, int], Work]] = {
+    "`Detector`: 100 arrays": lambda i, n: partial(Detector(i.onnx()), [picture(0)] * 100 * n),
+    "`Detector`: a 6-megapixel JPEG": lambda i, n: partial(Detector(i.onnx()), i.photograph(6 * n)),
+    "`Detector.stream`: 100 frames of 720p": lambda i, n: _stream(i, 100 * n),
+    "`retinanet_detection_output`: 50,000 anchors": lambda i, n: _retinanet(50_000 * n, 1000, 100),
+    "`retinanet_detection_output`: 5,000 candidates, all kept": lambda i, n: _retinanet(50_000, 5000 * n, -1),
+    "`YoloLoss`: batch 16": lambda i, n: _loss(16 * n, 7),
+    "`YoloLoss`: 30 boxes an image": lambda i, n: _loss(16, 30 * n),
+    "`read_dataset`: 5,000 images": lambda i, n: partial(read_dataset, i.dataset(5000 * n)),
+    "`load_model`: 20 layers": lambda i, n: partial(training.load_model, i.cfg(20 * n)),
+    "`export_onnx`: 20 layers": lambda i, n: partial(export.export_onnx, i.cfg(20 * n), i.folder / "out.onnx"),
+    "`build_engine`: 20 layers": lambda i, n: partial(export.build_engine, i.onnx(20 * n), i.folder / "out.engine"),
+    "`check_parity`: 300 boxes in each of 4 images": lambda i, n: partial(
+        export.check_parity, i.cfg(), i.onnx(boxes=300 * n), [picture(seed) for seed in range(4)]
+    ),
+}
+
+if __name__ == "__main__":
+    work, times = JOBS[sys.argv[1]](Inputs(Path(sys.argv[3])), int(sys.argv[2])), []
+    work()
+    while sum(times) < LEAST_SECONDS:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    print(statistics.median(times))
