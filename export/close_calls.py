@@ -6,6 +6,7 @@ dropping each candidate must be what the rules give when scores and overlaps may
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from boxwright.plugins import OperatorSpec
 from boxwright.plugins.cpu import operator
-from boxwright.plugins.cpu.geometry import overlap
+from boxwright.plugins.cpu.geometry import worst_overlap
 from boxwright.runtime.detections import Detections, unpad
 
 
@@ -45,15 +46,18 @@ class Evidence(NamedTuple):
 def pair_up(expected: Detections, found: Detections, slack: Slack) -> NDArray[np.int64]:
     """For each found box, the row of the expected box that it is the same as, or -1. Each row is used once."""
     pairs, free = np.full(len(found), -1), np.ones(len(expected), bool)
-    for row in range(len(found)):
-        distance = np.abs(expected.boxes - found.boxes[row]).max(1, initial=0)
-        gap = np.abs(expected.scores - found.scores[row])
-        same = free & (expected.labels == found.labels[row]) & (distance <= slack.pixels)
-        same &= gap <= slack.of_score(expected.scores)
-        if same.any():
-            pairs[row] = np.where(
-                same, distance / slack.pixels + gap / (slack.of_score(expected.scores) + 1e-45), np.inf
-            ).argmin()
+    # Boxes that are the same have nearly the same sum of edges, which leaves few to compare.
+    own, sums = (side.boxes.sum(1, dtype=np.float64) for side in (expected, found))
+    order = own.argsort()
+    windows = np.searchsorted(own[order], sums[:, None] + np.array([-5, 5]) * slack.pixels)
+    allowed = slack.of_score(expected.scores)
+    for row, (start, stop) in enumerate(windows.tolist()):
+        near = np.sort(order[start:stop])
+        near = near[free[near] & (expected.labels[near] == found.labels[row])]
+        distance = np.abs(expected.boxes[near] - found.boxes[row]).max(1)
+        gap = np.abs(expected.scores[near] - found.scores[row])
+        if (same := (distance <= slack.pixels) & (gap <= allowed[near])).any():
+            pairs[row] = near[np.where(same, distance / slack.pixels + gap / (allowed[near] + 1e-45), np.inf).argmin()]
             free[pairs[row]] = False
     return pairs
 
@@ -73,27 +77,24 @@ def find_fault(evidence: Evidence, found: Detections, slack: Slack) -> str | Non
     if len(found) == spec.most_kept:
         certain &= scores > (scores[kept].min(initial=math.inf) + margin)
 
-    groups = candidates.labels * (not spec.class_agnostic)
+    groups, extra = (candidates.labels * (not spec.class_agnostic)).tolist(), np.float32(spec.inclusive_pixels)
+    limits = [threshold]  # after each number of kept boxes
+    for _ in kept:
+        limits.append(limits[-1] * np.float32(spec.nms_eta) if limits[-1] > 0.5 else limits[-1])
+    members: dict[int, list[int]] = defaultdict(list)
+    for row in kept.tolist():
+        members[groups[row]].append(row)
+    rivals = {group: np.array(rows) for group, rows in members.items()}
 
-    def limit(earlier: int) -> float:
-        value = threshold
-        for _ in range(earlier if spec.nms_eta < 1 else 0):
-            value = value * np.float32(spec.nms_eta) if value > 0.5 else value
-        return float(value)
-
-    def worst_overlap(row: int, others: NDArray[np.int64]) -> float:
-        extra = np.float32(spec.inclusive_pixels)
-        values = [overlap(tuple(compared[other]), tuple(compared[row]), extra) for other in others]
-        return float(np.nan_to_num(values, nan=math.inf, posinf=math.inf).max(initial=-math.inf))
-
-    for place, row in enumerate(kept):
-        earlier = kept[:place][groups[kept[:place]] == groups[row]]
-        if worst_overlap(row, earlier) > limit(len(earlier)) + slack.iou:
-            return f"it keeps {describe(candidates, row)}, which a better box should suppress"
+    for rows in rivals.values():
+        for place, row in enumerate(rows.tolist()):
+            if worst_overlap(compared, row, rows[:place], extra) > float(limits[place]) + slack.iou:
+                return f"it keeps {describe(candidates, row)}, which a better box should suppress"
     certain[kept] = False
     for row in np.flatnonzero(certain).tolist():
-        earlier = kept[(groups[kept] == groups[row]) & (scores[kept] >= scores[row] - margin[row])]
-        if worst_overlap(row, earlier) <= limit(len(earlier)) - slack.iou:
+        earlier = rivals.get(groups[row], kept[:0])
+        earlier = earlier[scores[earlier] >= scores[row] - margin[row]]
+        if worst_overlap(compared, row, earlier, extra) <= float(limits[len(earlier)]) - slack.iou:
             return f"it lacks {describe(candidates, row)}, which nothing suppresses"
     return None
 

@@ -20,6 +20,7 @@ ImageSource = StrPath | Image.Image | Pixels
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".avif", ".gif", ".tif", ".tiff")
 MAX_SIDE = 65535  # JPEG's own limit, and the most that the operator letterboxes.
+STRIP_PIXELS = 2**18
 MAX_PIXELS = 2**28  # Phones take photographs of 200 million, which is past Pillow's default.
 
 
@@ -126,4 +127,9 @@ def _as_viewed(image: Image.Image) -> Pixels:
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    image, (width, height) = image if image.mode == "RGB" else image.convert("RGB"), image.size
+    # In strips that stay in cache: of a whole image, Pillow would make two more copies.
+    pixels, rows = np.empty((height, width, 3), np.uint8), STRIP_PIXELS // max(width, 1) + 1
+    for top in range(0, height, rows):
+        pixels[top : top + rows] = np.asarray(image.crop((0, top, width, min(top + rows, height))))
+    return pixels

@@ -86,6 +86,16 @@ def overlap(box: Any, other: Any, extra: Any) -> Any:
     return shared / (_area(box, extra) + _area(other, extra) - shared)
 
 
+@kernel
+def worst_overlap(boxes: Any, row: int, others: Any, extra: Any) -> float:
+    """The largest overlap of one of `[n, 4]` boxes with those at the rows `others`. NaN counts as infinite."""
+    box, worst = (boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]), -math.inf
+    for other in others:
+        value = overlap((boxes[other, 0], boxes[other, 1], boxes[other, 2], boxes[other, 3]), box, extra)
+        worst = max(worst, value if value == value else math.inf)
+    return worst
+
+
 @helper
 def _area(box: Any, extra: Any) -> Any:
     if box[2] < box[0] or box[3] < box[1]:

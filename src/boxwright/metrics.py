@@ -20,6 +20,7 @@ from boxwright.runtime import Detections, Detector
 
 SCORE_THRESHOLD, IOU_THRESHOLD, MOST_BOXES = 0.001, 0.45, 100
 CONFIDENT, FEWEST_CONFIDENT = 0.25, 3
+Table = NDArray[np.float64]  # [n, 7]: image, label, xyxy, and a score or whether the box is ignored
 
 
 @dataclass(frozen=True)
@@ -70,38 +71,53 @@ def score(
     label_map: NDArray[np.int64] | None = None,
 ) -> Scores:
     """Score each image's best 100 detections. `label_map` turns the detections' labels into the samples'."""
-    truths: list[dict[str, Any]] = []
-    guesses: list[dict[str, Any]] = []
+    truths, guesses = [np.empty((0, 7))], [np.empty((0, 7))]
     for image, (sample, detections) in enumerate(zip(samples, found, strict=True)):
-        truths += _annotations(image, sample.boxes, sample.labels, "iscrowd", sample.ignored)
-        labels = detections.labels if label_map is None else label_map[detections.labels]
-        guesses += _annotations(image, detections.boxes, labels, "score", detections.scores)[:MOST_BOXES]
-    present = sorted({truth["category_id"] for truth in truths if not truth["iscrowd"]})
+        best = detections[:MOST_BOXES]
+        labels = best.labels if label_map is None else label_map[best.labels]
+        truths.append(np.column_stack([np.full(len(sample.table), image), sample.labels, sample.boxes, sample.ignored]))
+        guesses.append(np.column_stack([np.full(len(best), image), labels, best.boxes, best.scores]))
+    wanted, offered = _by_class(np.concatenate(truths)), _by_class(np.concatenate(guesses))
+    present = [label for label, rows in wanted.items() if not rows[:, -1].all()]
     if not present:
         raise InputError(f"None of the {len(samples)} images to be scored has a labelled box, so mAP is undefined.")
+    precision = np.stack([_precision(wanted[label], offered.get(label, guesses[0])) for label in present], -1)
+    return Scores(len(samples), tuple(classes[label] for label in present), precision)
+
+
+def _by_class(table: Table) -> dict[int, Table]:
+    table = table[table[:, 1].argsort(kind="stable")]
+    labels, firsts = np.unique(table[:, 1], return_index=True)
+    return dict(zip(labels.astype(int).tolist(), np.split(table, firsts)[1:], strict=True))
+
+
+def _precision(truths: Table, guesses: Table) -> NDArray[np.float64]:
+    """One class's curves.
+
+    pycocotools works on every pair of an image and a class. So that the cost follows the boxes instead, each run of
+    images without the class counts as one, which changes no match, and no order of equal scores.
+    """
+    labelled = np.unique(truths[:, 0])
     with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_index(truths, len(samples), present), _index(guesses, len(samples), present), "bbox")
-        evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [MOST_BOXES]
+        evaluation = COCOeval(_index(truths, labelled, "iscrowd"), _index(guesses, labelled, "score"), "bbox")
+        evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [max(len(guesses), 1)]
         evaluation.evaluate()
         evaluation.accumulate()
-    return Scores(len(samples), tuple(classes[label] for label in present), evaluation.eval["precision"][..., 0, 0])
+    return np.asarray(evaluation.eval["precision"][..., 0, 0, 0])
 
 
-def _annotations(image: int, boxes: Any, labels: Any, key: str, values: Any) -> list[dict[str, Any]]:
-    return [
-        {"image_id": image, "category_id": label, "bbox": [x1, y1, x2 - x1, y2 - y1], "area": 1, key: value}
-        for (x1, y1, x2, y2), label, value in zip(boxes.tolist(), labels.tolist(), values.tolist(), strict=True)
-    ]
-
-
-def _index(annotations: list[dict[str, Any]], images: int, labels: list[int]) -> COCO:
-    for number, annotation in enumerate(annotations, 1):  # pycocotools takes an id of 0 to mean no match.
-        annotation["id"] = number
+def _index(table: Table, labelled: NDArray[np.float64], key: str) -> COCO:
+    """The `labelled` images get the odd ids, and the runs around them the even ones."""
+    images = np.searchsorted(labelled, table[:, 0], "left") + np.searchsorted(labelled, table[:, 0], "right")
+    rows = enumerate(zip(images.tolist(), table[:, 2:].tolist(), strict=True), 1)  # An id of 0 would mean no match.
     index = COCO()
     index.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": label} for label in labels],
-        "annotations": annotations,
+        "images": [{"id": image} for image in range(2 * len(labelled) + 1)],
+        "categories": [{"id": 1}],
+        "annotations": [
+            {"id": n, "image_id": image, "category_id": 1, "bbox": [x1, y1, x2 - x1, y2 - y1], "area": 1, key: value}
+            for n, (image, (x1, y1, x2, y2, value)) in rows
+        ],
     }
     index.createIndex()
     return index
