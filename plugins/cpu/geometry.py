@@ -74,6 +74,11 @@ def clip(edge: Any, limit: Any) -> Any:
     return max(min(edge, limit), np.float32(0))
 
 
+@helper
+def row_of(boxes: Any, row: int) -> Any:
+    return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+
+
 @kernel
 def overlap(box: Any, other: Any, extra: Any) -> Any:
     """IoU of two xyxy tuples. It is 0 across any gap, and may be negative or NaN for inverted boxes."""
@@ -89,9 +94,9 @@ def overlap(box: Any, other: Any, extra: Any) -> Any:
 @kernel
 def worst_overlap(boxes: Any, row: int, others: Any, extra: Any) -> float:
     """The largest overlap of one of `[n, 4]` boxes with those at the rows `others`. NaN counts as infinite."""
-    box, worst = (boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]), -math.inf
+    box, worst = row_of(boxes, row), -math.inf
     for other in others:
-        value = overlap((boxes[other, 0], boxes[other, 1], boxes[other, 2], boxes[other, 3]), box, extra)
+        value = overlap(row_of(boxes, other), box, extra)
         worst = max(worst, value if value == value else math.inf)
     return worst
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from boxwright.plugins.cpu.geometry import axis_frame, clip, decode_axis, overlap, sigmoid
+from boxwright.plugins.cpu.geometry import axis_frame, clip, decode_axis, overlap, row_of, sigmoid
+from boxwright.plugins.cpu.grid import CROWD, is_narrow, is_suppressed, make_grid, register
 from boxwright.plugins.cpu.keys import LAST, divide, keep_best, key_value, partition, sort_few
 from boxwright.plugins.cpu.lanes import (
     GROUP,
@@ -121,6 +122,7 @@ def detect_images(
     newest = np.empty(settings.classes, np.int32)  # Each class's kept rows, as a linked list through `older`.
     older = np.empty(settings.most_kept, np.int32)
     where, raw = np.empty((VISITS, 4), np.int64), np.empty((VISITS, 4), anchors.dtype)
+    grid = (keys, where, 1.0)  # Unread until an image has a crowd.
 
     for image in range(first, len(counts), step):
         cut = np.float64(thresholds[settings.cut_index])
@@ -128,6 +130,7 @@ def detect_images(
         across, down = axis_frame(settings, image_sizes[image], 0), axis_frame(settings, image_sizes[image], 1)
         limits[:], newest[:], placed[0] = thresholds[1], -1, total
         start = kept = depth = 0
+        own_boxes, own_labels = boxes[image], labels[image]
         while start < total and kept < settings.most_kept:
             while placed[depth] > start + VISITS - 1:
                 placed[depth + 1] = partition(keys, start, placed[depth])
@@ -147,15 +150,16 @@ def detect_images(
                 edges = anchors[row, 1], anchors[row, 3]
                 y1, y2 = decode_axis(settings, level, raw[visit, 1], raw[visit, 3], y, level.stride_y, edges, down)
 
-                group = 0 if settings.class_agnostic else label
+                box, group = (x1, y1, x2, y2), 0 if settings.class_agnostic else label
                 row = newest[group] if limits[group] < math.inf else -1
-                while row >= 0:
-                    other = (boxes[image, row, 0], boxes[image, row, 1], boxes[image, row, 2], boxes[image, row, 3])
-                    if not overlap(other, (x1, y1, x2, y2), real(settings.extra)) <= limits[group]:
-                        break
-                    row = older[row]
-                if row >= 0:
-                    continue
+                if kept > CROWD and row >= 0 and limits[group] >= 0 and is_narrow(grid, box):
+                    if is_suppressed(settings, grid, own_boxes, own_labels, label, box, limits[group]):
+                        continue
+                else:
+                    while row >= 0 and overlap(row_of(own_boxes, row), box, real(settings.extra)) <= limits[group]:
+                        row = older[row]
+                    if row >= 0:
+                        continue
 
                 score = real(key_value(keys[start + visit]))
                 if settings.scoring == SIGMOID:
@@ -164,12 +168,17 @@ def detect_images(
                     head = _head(addresses[1, index], score_sample, image, level, settings.score_channels)
                     channel = anchor * settings.score_channels + settings.first_class + label
                     score = real(widen(head[channel * level.cells + cell]))
-                for side, edge in enumerate((x1, y1, x2, y2)):
+                for side, edge in enumerate(box):
                     boxes[image, kept, side] = edge
                 scores[image, kept], labels[image, kept] = score, label
                 older[kept], newest[group] = newest[group], kept
                 if limits[group] > 0.5:
                     limits[group] *= settings.eta
+                if kept >= CROWD:
+                    if kept == CROWD:
+                        grid = make_grid(own_boxes[:kept], min(total, settings.most_kept))
+                    for row in range(0 if kept == CROWD else kept, kept + 1):
+                        register(grid, 0 if settings.class_agnostic else own_labels[row], row_of(own_boxes, row), row)
                 kept += 1
                 if kept == settings.most_kept:
                     break

@@ -9,6 +9,7 @@ import pytest
 
 from boxwright.errors import InputError
 from boxwright.plugins import Level, OperatorSpec, detection_output
+from boxwright.plugins.cpu.grid import CROWD
 from boxwright.plugins.spec import Scoring
 from boxwright.runtime.detections import unpad
 from tests.plugins.cases import BACKENDS, FAST_BACKENDS, Case, assert_exact, make_case, random_case
@@ -23,6 +24,24 @@ SCORINGS = get_args(Scoring)
 def test_matches_the_reference(seed, backend):
     case = random_case(seed)
     assert_exact(case, detection_output(*case, backend=backend))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_crowd_on_the_cpu_is_exactly_the_references(seed):
+    """Past the count at which the kernel changes to a grid, with tiny, huge, inverted, touching and NaN boxes."""
+    random, (inclusive, agnostic, eta) = np.random.default_rng(seed), (seed & 1, seed & 2, (1.0, 0.999, 0.9)[seed % 3])
+    spec = OperatorSpec((Level(1, 1, 900),), 2, "decoded", "plain", False, "stretch", (512, 512), nms_top_k=-1)
+    spec = replace(spec, inclusive_pixels=bool(inclusive), class_agnostic=bool(agnostic), nms_eta=eta)
+    spec = replace(spec, clip=("never", "before_nms")[seed // 4 % 2], keep_top_k=(-1, 300)[seed // 12])
+    case = make_case(spec, seed, batch=2, iou=(0.7, 0.3, 0.1, 0.55, 0.2)[seed % 5])
+    sizes = random.choice([0, 2, 10, 20, 30, 400, -10], (2, 900, 2), p=[0.02, 0.1, 0.3, 0.3, 0.24, 0.02, 0.02])
+    boxes = np.concatenate([random.integers(-5, 105, (2, 900, 2)) * 5, sizes], 2).astype(np.float32)
+    boxes[:, :5, 2] = np.nan, np.inf, -np.inf, 1e9, 1e-9
+    case.heads[0][:], case.image_sizes[:] = boxes.reshape(2, -1, 1, 1), 512
+    found, wanted = detection_output(*case, threads=1), detection_output(*case, backend="reference")
+    assert wanted.counts.min() > CROWD
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
 
 
 def test_cpu_matches_the_reference_on_many_more():
