@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from boxwright.datasets import coco, voc, yolo
+from boxwright.datasets import coco, voc, yolo, yolo_lists
 from boxwright.datasets.dataset import UNSPLIT, Dataset, Notes, Sample, tidy_splits
 from boxwright.datasets.locate import Tree
 from boxwright.errors import InputError, OnError, skipping
@@ -48,7 +48,7 @@ def _read_file(path: Path, notes: Notes) -> tuple[str, tuple[list[str], dict[str
 
 def _read_folder(path: Path, notes: Notes) -> tuple[str, tuple[list[str], dict[str, list[Sample]]]]:
     tree = Tree(path)
-    if config := yolo.find_config(tree):
+    if config := yolo_lists.find_config(tree):
         return "YOLO", yolo.read_yolo(tree if str(config.parent) == tree.root else Tree(config.parent), config, notes)
     if documents := coco.find_documents(tree, notes):
         return "COCO", coco.read_coco(tree, documents, notes)
