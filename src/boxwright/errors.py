@@ -29,15 +29,23 @@ def expect(holds: object, name: str, expected: str, got: object) -> None:
 OnError = Callable[[InputError], None]  # hears of an unreadable file, which the job then goes on without
 
 
-@contextmanager
-def skipping(on_error: OnError | None) -> Iterator[None]:
-    """Bad input ends only the block, and goes to `on_error`. Without one, it is raised."""
-    try:
-        yield
-    except InputError as error:
-        if on_error is None:
-            raise
-        on_error(error)
+class skipping:
+    """Bad input ends only the block, and goes to `on_error`. Without one, it is raised.
+
+    A class, as on Python 3.10 `contextmanager` leaves a cycle that keeps a closed stream's source open.
+    """
+
+    def __init__(self, on_error: OnError | None) -> None:
+        self._on_error = on_error
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if self._on_error is None or not isinstance(error, InputError):
+            return False
+        self._on_error(error)
+        return True
 
 
 @contextmanager
