@@ -57,13 +57,19 @@ train: $(READY) $(NEEDS_DATA)
 		$(call option,--size,$(or $(SIZE),$(if $(NEEDS_DATA),160))) $(call option,--minutes,$(MINUTES)) \
 		$(call option,--epochs,$(or $(EPOCHS),$(if $(MINUTES),,$(if $(NEEDS_DATA),12)))) $(ARGS)
 
+# An export that fails for one unreadable image has still written its file.
+NEXT_SOURCE = $(call quote,$(ONNX).source.next)
+note_source = if test $(call quote,$(ONNX)) -nt $(NEXT_SOURCE); then mv -- $(NEXT_SOURCE) $(call quote,$(ONNX).source); \
+	else rm -- $(NEXT_SOURCE); fi
 export: $(READY)
 	@$(if $(MODEL),,$(call first,$(CHECKPOINT),train))
+	@mkdir -p "$$(dirname -- $(call quote,$(ONNX)))"; printf %s $(call quote,$(SOURCE)) > $(NEXT_SOURCE)
 	$(BOXWRIGHT) export $(call quote,$(SOURCE)) -o $(call quote,$(ONNX)) \
 		$(call option,--weights,$(if $(call model_if,.cfg),$(WEIGHTS))) $(call option,--names,$(NAMES)) \
 		$(call option,--size,$(SIZE)) $(call option,--precision,$(PRECISION)) \
-		$(call option,--calibration,$(or $(CALIBRATION),$(if $(filter-out fp32,$(PRECISION)),$(if $(and $(MODEL),$(NEEDS_DATA)),,$(DATA))))) $(ARGS)
-	@printf %s $(call quote,$(SOURCE)) > $(call quote,$(ONNX).source)
+		$(call option,--calibration,$(or $(CALIBRATION),$(if $(filter-out fp32,$(PRECISION)),$(if $(and $(MODEL),$(NEEDS_DATA)),,$(DATA))))) $(ARGS) \
+		|| { $(note_source); exit 2; }
+	@$(note_source)
 
 # `export` notes beside ONNX what it was made from. Later targets export first if there is no ONNX, or if it is not
 # MODEL's. They stop at one that is out of date, as only the user knows the options that it was exported with.

@@ -11,7 +11,7 @@ import onnx
 
 from boxwright.errors import InputError, UnavailableError, expect, needs_extra
 from boxwright.export.trt_builder import build_plan
-from boxwright.files import StrPath
+from boxwright.files import StrPath, as_path
 from boxwright.plugins import tensorrt_plugin
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.program import MAX_BATCH, Program
@@ -44,10 +44,16 @@ def build_engine(
     `workspace_mb` limits the scratch memory of a layer.
     """
     expect(mode is None or mode in get_args(Mode), "mode", f"one of {get_args(Mode)}", repr(mode))
-    expect(1 <= max_batch <= MAX_BATCH, "max_batch", f"1 to {MAX_BATCH}", max_batch)
-    expect(workspace_mb is None or 0 < workspace_mb < 2**30, "workspace", "a number of MiB above 0", workspace_mb)
+    expect(max_batch in range(1, MAX_BATCH + 1), "max_batch", f"1 to {MAX_BATCH}", repr(max_batch))
+    max_batch = int(max_batch)
+    expect(
+        workspace_mb is None or (isinstance(workspace_mb, int) and 0 < workspace_mb < 2**30),
+        "workspace",
+        "a number of MiB above 0",
+        workspace_mb,
+    )
     suffixes = [suffix for suffix, kind in KINDS.items() if kind == KINDS[".engine"]]
-    expect(Path(output).suffix.lower() in suffixes, "output", f"a name that ends in {' or '.join(suffixes)}", output)
+    expect(as_path(output).suffix.lower() in suffixes, "output", f"a name that ends in {' or '.join(suffixes)}", output)
     file = OnnxFile.read(model)
     library, sms = _choose_target(mode, sm)
     mode = mode or ("plugin" if library.trt.__name__ == "tensorrt" else "split")

@@ -12,7 +12,7 @@ from boxwright.datasets.discover import NoLabelsError
 from boxwright.datasets.shapes import draw_shapes
 from boxwright.errors import OnError
 from boxwright.files import StrPath
-from boxwright.runtime.images import ImageSource, find_images, is_image_name
+from boxwright.runtime.images import ImageSource, find_images, is_image_name, one_or_many
 
 Data = StrPath | Iterable[ImageSource]
 GENERATED = 16
@@ -35,7 +35,7 @@ def images_of(
     if data is None:
         return Images([draw_shapes(np.random.default_rng(seed))[0] for seed in range(GENERATED)])
     if not isinstance(data, str | os.PathLike):
-        return Images(data)
+        return Images(one_or_many(data))
     if is_image_name(Path(data).name):
         return Images([data])
     try:

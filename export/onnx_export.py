@@ -11,7 +11,8 @@ from boxwright.errors import InputError, OnError, expect, needs_extra
 from boxwright.export.images import Data
 from boxwright.export.precision.budget import BUDGETS
 from boxwright.export.precision.trial_images import read_trial_images
-from boxwright.files import StrPath, write_atomically
+from boxwright.files import StrPath, as_path, write_atomically
+from boxwright.plugins.spec import as_sides
 from boxwright.runtime import ModelCard
 from boxwright.runtime.card import Precision
 
@@ -47,14 +48,14 @@ def export_onnx(
     None keeps the model's own setting. `on_error` gets the error of an unreadable calibration image, which is then
     left out. By default it is raised.
     """
-    expect(Path(output).suffix.lower() == ".onnx", "output", "a name that ends in .onnx", output)
+    expect(as_path(output).suffix.lower() == ".onnx", "output", "a name that ends in .onnx", output)
     expect(precision in BUDGETS, "precision", f"one of {tuple(BUDGETS)}", precision)
     expect(precision != "int8" or calibration is not None, "calibration", "images to calibrate INT8 on", "none")
     budget = BUDGETS[precision].changed(map_loss=max_map_loss, agreement=min_agreement)
     is_file = isinstance(model, str | os.PathLike)
     if is_file and Path(model).resolve() == Path(output).resolve():
         raise InputError(f"The output would replace {model} itself: choose another name.")
-    sides = (size, size) if isinstance(size, int) else size
+    sides = None if size is None else as_sides(size)
     # Libraries load as they are needed, so that a refusal waits for as few as it can.
     with needs_extra("train", "Exporting"):
         if foreign := is_file and Path(model).suffix.lower() == ".onnx":

@@ -67,6 +67,8 @@ class ParityReport:
         if not self.passed:
             return "\n".join([*lines, f"Parity failed: the first stage that differs is {self.first_mismatch}."])
         lines += [f"close call: {call}" for call in self.close_calls]
+        if not self.boxes:
+            lines.append("The models share no box, so the last stage shows little: lower --score-threshold.")
         scores = f", with scores within {self.largest_score_difference:.2g}" if self.boxes else ""
         if self.agreement is not None:
             lines[len(self.stages) - 1], scores = f"boxes    agreement {self.agreement:.3f}", ""

@@ -265,7 +265,15 @@ class OperatorSpec:
 
 def check_threshold(name: str, value: float) -> None:
     """Refuse a score or IoU threshold outside 0 to 1."""
-    expect(_fraction(value), name, "a number from 0 to 1", value)
+    expect(_fraction(value), name, "a number from 0 to 1", repr(value))
+
+
+def as_sides(size: Any) -> tuple[int, int]:
+    """An input's height and width, from those or from one side."""
+    sides = tuple(size) if isinstance(size, tuple | list | np.ndarray) else (size, size)
+    fits = len(sides) == 2 and all(_whole(side, 1) and side <= MAX_INPUT_SIDE for side in sides)
+    expect(fits, "size", f"a side, or a height and a width, from 1 to {MAX_INPUT_SIDE}", repr(size))
+    return int(sides[0]), int(sides[1])
 
 
 def centred_anchors(sizes: Any) -> NDArray[np.float32]:

@@ -14,6 +14,7 @@ from boxwright.runtime.backends.base import Lap
 from boxwright.runtime.detections import Detections, unpad
 from boxwright.runtime.frames import DeviceFrame, Frame, to_frame
 from boxwright.runtime.images import ImageSource
+from boxwright.runtime.read_ahead import read_ahead
 
 
 class Result(NamedTuple):
@@ -96,7 +97,7 @@ class Detector:
             on_error: gets the error of an unreadable file or frame, which is then skipped. By default it is raised.
         """
         items = self._written(sources.read(source, bgr, on_error))
-        with closing(sources.read_ahead(items, self.max_batch, sources.is_stored(source))) as batches:
+        with closing(read_ahead(items, self.max_batch, sources.is_stored(source))) as batches:
             for batch in batches:
                 for item, found in zip(batch, self.detect_frames([item.image for item in batch]), strict=True):
                     image = item.image.array if isinstance(item.image, DeviceFrame) else item.image

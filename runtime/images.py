@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from boxwright.errors import InputError, OnError, expect, skipping
-from boxwright.files import StrPath
+from boxwright.files import StrPath, as_path
 
 Pixels = NDArray[np.uint8]
 ImageSource = StrPath | Image.Image | Pixels
@@ -51,6 +51,12 @@ def to_pixels(source: ImageSource) -> Pixels:
     return pixels
 
 
+def one_or_many(source: Any) -> Iterable[Any]:
+    """`source` if it is an iterable of images or paths, and else a list of it alone."""
+    single = isinstance(source, str) or len(getattr(source, "shape", ())) == 3 or not isinstance(source, Iterable)
+    return [source] if single else source
+
+
 def decode_each(sources: Iterable[ImageSource], on_error: OnError | None) -> Iterator[tuple[int, str, Pixels]]:
     """The place, name and pixels of each readable image."""
     for index, source in enumerate(sources):
@@ -81,7 +87,7 @@ def is_image_name(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
 
 def find_images(path: StrPath, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """`path` itself if it is not a folder, or else every image below it, in order of name."""
-    if not Path(path).is_dir():
+    if not as_path(path).is_dir():
         return [Path(path)]
     found = sorted(file for file in Path(path).rglob("*") if is_image_name(file.name, suffixes) and file.is_file())
     if not found:
@@ -91,7 +97,8 @@ def find_images(path: StrPath, suffixes: tuple[str, ...] = SUFFIXES) -> list[Pat
 
 @contextmanager
 def _opened(path: StrPath) -> Iterator[Image.Image]:
-    with _reading(path), Image.open(path) as image:
+    # Given a name, Pillow would map the file, which scrambles a TIFF that has to be turned.
+    with _reading(path), Path(path).open("rb") as file, Image.open(file) as image:
         if image.format == "EPS":  # Pillow would have Ghostscript run it.
             raise ValueError("it is a PostScript program")
         if max(image.size) > MAX_SIDE:
@@ -106,7 +113,7 @@ def _reading(name: Any) -> Iterator[None]:
     except FileNotFoundError as error:
         raise InputError(f"{name} does not exist.") from error
     except Image.UnidentifiedImageError as error:
-        raise InputError(f"{name} is not an image, or is cut off.") from error
+        raise InputError(f"{name} is not an image of a kind that Pillow reads, or is cut off.") from error
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         raise InputError(f"{name} is over the limit of {limit:,} pixels: scale it down, or cut it up.") from error
@@ -117,6 +124,8 @@ def _reading(name: Any) -> Iterator[None]:
 
 
 def _as_viewed(image: Image.Image) -> Pixels:
+    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):  # Those two mean 16 bits by it.
+        raise ValueError("its values are signed or 32-bit, with no set black and white, so save it with 8 or 16 bits")
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255

@@ -1,21 +1,17 @@
-"""Frames from folders, videos, cameras and iterables, read ahead on a thread of their own."""
+"""Frames from folders, videos, cameras and iterables."""
 
 import os
-import queue
-import threading
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
 
-from boxwright.errors import InputError, OnError, skipping
+from boxwright.errors import InputError, OnError, expect, skipping
 from boxwright.files import existing_file
-from boxwright.runtime.frames import DeviceFrame, Frame, to_frame
-from boxwright.runtime.images import SUFFIXES, find_images
+from boxwright.runtime.frames import Frame, to_frame
+from boxwright.runtime.images import SUFFIXES, find_images, one_or_many
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".ts", ".wmv")
 
@@ -27,9 +23,17 @@ class Item(NamedTuple):
     fps: float | None = None
 
 
-def list_files(path: Any) -> list[Path]:
+class CutOffError(InputError):
+    """A video ends early. Its frames up to there have been given."""
+
+    source: Path
+
+
+def list_files(path: Any, on_error: OnError | None) -> list[Path]:
     """`path`, or the images and videos below it in order of name."""
-    return find_images(path, SUFFIXES + VIDEO_SUFFIXES)
+    with skipping(on_error):
+        return find_images(path, SUFFIXES + VIDEO_SUFFIXES)
+    return []
 
 
 def is_video(source: Path | int | None) -> bool:
@@ -38,9 +42,8 @@ def is_video(source: Path | int | None) -> bool:
 
 def read(source: Any, bgr: bool, on_error: OnError | None) -> Generator[Item, None, None]:
     """The frames of a path, a camera's number, one image, or an iterable of any of those."""
-    single = isinstance(source, str | os.PathLike | int | Image.Image) or len(getattr(source, "shape", ())) == 3
-    for part in [source] if single or not isinstance(source, Iterable) else source:
-        for entry in list_files(part) if isinstance(part, str | os.PathLike) else [part]:
+    for part in one_or_many(source):
+        for entry in list_files(part, on_error) if isinstance(part, str | os.PathLike) else [part]:
             with skipping(on_error):
                 if isinstance(entry, Path | int):
                     yield from _read_video(entry) if is_video(entry) else [Item(to_frame(entry), entry)]
@@ -64,6 +67,7 @@ def video_path(path: Path) -> str:
 
 
 def _read_video(source: Path | int) -> Iterator[Item]:
+    expect(isinstance(source, Path) or abs(source) < 2**31, "source", "a file, or a camera's number", source)
     capture = cv2.VideoCapture(source if isinstance(source, int) else video_path(existing_file(source)))
     name, frame = f"Camera {source}" if isinstance(source, int) else source, 0
     try:
@@ -80,50 +84,6 @@ def _read_video(source: Path | int) -> Iterator[Item]:
     # MPEG streams store neither.
     short = frame < 0.9 * promised and reached * fps + 1 < 0.9 * promised
     if short and isinstance(source, Path) and source.suffix.lower() not in (".mpg", ".mpeg", ".ts"):
-        raise InputError(f"{name} is cut off: it ends after {frame} of its {promised:.0f} frames.")
-
-
-def read_ahead(items: Generator[Item, None, None], most: int, full: bool) -> Generator[list[Item], None, None]:
-    """`items` in order, in batches of up to `most`. At most `most` + 2 wait at any time.
-
-    A batch is however many are ready, unless it must be `full`, which lets a GPU replay one graph throughout.
-    """
-    waiting: queue.Queue[Item | BaseException | None] = queue.Queue(most + 1)
-    stopped, done_with = threading.Event(), threading.Semaphore(0)
-
-    def produce() -> None:
-        try:
-            with closing(items):
-                for item in items:
-                    waiting.put(item)
-                    if isinstance(item.image, DeviceFrame):  # It was not copied, so its source must wait.
-                        done_with.acquire()
-                    if stopped.is_set():
-                        return
-            waiting.put(None)
-        except BaseException as error:
-            waiting.put(error)
-
-    threading.Thread(target=produce, name="boxwright-reader", daemon=True).start()
-    try:
-        while True:
-            batch, entry = [], waiting.get()
-            while isinstance(entry, Item):
-                batch.append(entry)
-                if len(batch) == most or (waiting.empty() and not full):
-                    break
-                entry = waiting.get()
-            if batch:
-                yield batch
-                if isinstance(batch[-1].image, DeviceFrame):
-                    done_with.release()
-            if entry is None:
-                return
-            if isinstance(entry, BaseException):
-                raise entry
-    finally:
-        stopped.set()
-        done_with.release()
-        with suppress(queue.Empty):  # Makes room for a reader that is waiting to put.
-            while True:
-                waiting.get_nowait()
+        error = CutOffError(f"{name} is cut off: it ends after {frame} of its {promised:.0f} frames.")
+        error.source = source
+        raise error

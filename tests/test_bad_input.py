@@ -1,4 +1,4 @@
-"""What every command does about unreadable images, a full disk and being stopped."""
+"""What commands and entry points do about bad arguments, unreadable images, a full disk and being stopped."""
 
 import json
 import resource
@@ -7,17 +7,21 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
+from boxwright import Detector, export
 from boxwright.datasets import read_dataset
 from boxwright.datasets.shapes import write_shapes
 from boxwright.errors import InputError
 from boxwright.export import check_parity
 from boxwright.signals import Stopped, postponing_stops, stopping_by_exception
 from boxwright.training.checkpoint import read_checkpoint
+from boxwright.training.settings import TrainSettings
+from boxwright.training.trainer import train
 from tests.support import ENVIRONMENT, assert_one_sentence, python
 
 
@@ -78,6 +82,92 @@ def test_python_raises_unless_it_is_given_on_error(exported, spoilt):
         read_dataset(spoilt)
     with pytest.raises(InputError, match=r"0003\.jpg"):
         check_parity(exported, exported, [spoilt / "val/0001.jpg", spoilt / "val/0003.jpg"])
+
+
+def test_an_unreadable_image_moves_no_other_between_training_and_validation(tmp_path):
+    write_shapes(tmp_path, {"train": 30})
+    before = [[sample.path for sample in part] for part in read_dataset(tmp_path).for_training()]
+    Path(lost := before[0][0]).write_bytes(b"")
+    after = [[sample.path for sample in part] for part in read_dataset(tmp_path, lambda error: None).for_training()]
+    assert after == [[path for path in part if path != lost] for part in before]
+
+
+def test_training_on_nothing_readable(tmp_path, cli):
+    write_shapes(tmp_path, {"train": 2, "val": 2})
+    for path in (tmp_path / "train").iterdir():
+        path.write_bytes(path.read_bytes()[:2000])
+    assert_one_sentence(cli("train", tmp_path, "-o", tmp_path / "run", "--size", 64), "a training image")
+
+
+def test_a_stopped_overwrite_leaves_nothing_of_the_old_run(checkpoint, shapes, tmp_path, cli, monkeypatch):
+    shutil.copy(checkpoint, tmp_path)
+    monkeypatch.setattr("boxwright.training.learner.Learner.step", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert cli("train", shapes, "-o", tmp_path, "--size", 64, "--overwrite")[0] == 143
+    assert sorted(contents(tmp_path)) == ["batch.jpg", "last.safetensors", "results.json"]
+
+
+def test_detect_goes_on_past_an_empty_folder(exported, pictures, tmp_path, cli):
+    status, output, errors = cli("detect", exported, tmp_path, pictures[0])
+    assert status == 2 and str(pictures[0]) in output and "holds no images" in errors
+
+
+def test_detect_replaces_nothing_that_it_reads(exported, pictures, tmp_path, cli):
+    (names := tmp_path / "names.txt").write_text("a\nb\nc")
+    assert_one_sentence(cli("detect", exported, pictures[0], "--names", names, "--jsonl", names), "replace an input")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Detector(None)",
+        "Detector('')",
+        "Detector(model, names=['a', 'b', 'c'])",
+        "Detector(model, threads=10**11)",
+        "list(Detector(model).stream(10**20))",
+        "list(Detector(model).stream(''))",
+        "read_dataset(None)",
+        "export.export_onnx(model, 'a.onnx', size='160')",
+        "export.export_onnx(model, 'a.onnx', size=(160,))",
+        "export.export_onnx(checkpoint, 'a.onnx', layout='yolov5')",
+        "export.export_onnx(checkpoint, 'a.onnx', aspect_ratios=[1])",
+        "export.build_engine(model, 'a.engine', max_batch='8')",
+        "train('shapes', 'run')",
+        "TrainSettings(batch=2.5)",
+    ],
+)
+def test_arguments_of_the_wrong_kind(call, exported, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"Detector": Detector, "export": export, "train": train, "TrainSettings": TrainSettings}
+    with pytest.raises(InputError, match="expected"):
+        eval(call, {**names, "read_dataset": read_dataset, "model": exported, "checkpoint": checkpoint})
+
+
+def test_a_cut_off_video_never_replaces_a_whole_one(exported, tmp_path, cli):
+    writer = cv2.VideoWriter(str(clip := tmp_path / "a.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 48))
+    for frame in np.random.default_rng(0).integers(0, 256, (40, 48, 64, 3), np.uint8):
+        writer.write(frame)
+    writer.release()
+    assert cli("detect", exported, clip, "-o", tmp_path / "old")[0] == 0
+    whole = contents(tmp_path / "old")
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+    assert [cli("detect", exported, clip, "-o", tmp_path / name)[0] for name in ("old", "new")] == [2, 2]
+    assert contents(tmp_path / "old") == whole and contents(tmp_path / "new").keys() == whole.keys()
+
+
+def test_python_waits_for_a_streams_reader_as_it_exits(exported):
+    script = """
+import sys, time, numpy as np, boxwright
+def frames():
+    try:
+        while True:
+            yield np.zeros((8, 8, 3), np.uint8)
+    finally:
+        time.sleep(0.2)
+        print("closed")
+next(stream := boxwright.Detector(sys.argv[1]).stream(frames()))
+"""
+    result = python("-c", script, exported)
+    assert (result.returncode, result.stdout) == (0, "closed\n")
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import numpy as np
 from torch import nn
 
 from boxwright.errors import expect
-from boxwright.plugins.spec import Coding, Frame, Level, OperatorSpec, Scoring, centred_anchors
+from boxwright.plugins.spec import Coding, Frame, Level, OperatorSpec, Scoring, as_sides, centred_anchors
 from boxwright.runtime import ModelCard
 from boxwright.training.model import Model, head_shapes, regrid
 
@@ -40,7 +40,7 @@ def wrap_module(
         scale_xy: for the YOLO codings, how far past its cell a centre may reach.
         operator: other fields of `OperatorSpec`, such as `max_log_size` or `keep_top_k`.
     """
-    sides = (size, size) if isinstance(size, int) else size
+    sides = as_sides(size)
     tables = [np.asarray(level, np.float32) for level in anchors]
     for table in tables:
         expect(table.shape[1:] in ((2,), (4,)), "anchors", "[A, 2] or [A, 4] for each level", list(table.shape))

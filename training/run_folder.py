@@ -57,8 +57,7 @@ class RunFolder:
         checkpoint = read_checkpoint(self.last)
         try:
             state = dict(checkpoint.state or {})
-            size = state["settings"]["size"]
-            state["settings"] = TrainSettings(**{**state["settings"], "size": size and tuple(size)})
+            state["settings"] = TrainSettings(**state["settings"])
             return Record(**state), checkpoint
         except (KeyError, TypeError) as error:
             raise InputError(
@@ -67,5 +66,8 @@ class RunFolder:
 
     def save(self, model: Model, record: Record, tensors: Mapping[str, Tensor]) -> None:
         save_checkpoint(self.last, model, asdict(record), tensors)
+        if not record.validations:  # So that the folder never mixes this run with one that it overwrites.
+            for name in (self.best.name, "curves.png", "precision_recall.png", "predictions.jpg"):
+                (self.path / name).unlink(missing_ok=True)
         results = {"settings": asdict(record.settings), "best": record.best, "validations": record.validations}
         write_atomically({self.path / "results.json": json.dumps(results, indent=1).encode()})

@@ -1,9 +1,12 @@
 """The settings of a training run."""
 
 import math
+import os
 from dataclasses import dataclass
 
 from boxwright.errors import expect
+from boxwright.files import as_path
+from boxwright.plugins.spec import as_sides
 
 DEFAULT_EPOCHS = 100
 
@@ -30,8 +33,19 @@ class TrainSettings:
         expect(self.epochs is None or self.minutes is None, "budget", "epochs or minutes", "both")
         for name in ("epochs", "minutes", "batch", "learning_rate"):
             value = getattr(self, name)
-            expect(value is None or 0 < value < math.inf, name, "a number above 0", value)
-        expect(0 <= self.seed < 2**63, "seed", "a whole number from 0", self.seed)
+            expect(
+                value is None or (isinstance(value, int | float) and 0 < value < math.inf),
+                name,
+                "a number above 0",
+                repr(value),
+            )
+        expect(isinstance(self.batch, int), "batch", "a whole number", self.batch)
+        expect(isinstance(self.seed, int) and 0 <= self.seed < 2**63, "seed", "a whole number from 0", repr(self.seed))
+        # As a checkpoint's JSON will hold them.
+        object.__setattr__(self, "size", None if self.size is None else as_sides(self.size))
+        for name in ("model", "weights"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, os.fspath(as_path(value)))
 
     def progress(self, step: int, steps_per_epoch: int, seconds: float) -> float:
         """How much of the budget is spent, from 0 to 1."""

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from tqdm import tqdm
 from boxwright import metrics
 from boxwright.datasets import Dataset, Sample
 from boxwright.errors import InputError, OnError, expect, skipping
-from boxwright.files import StrPath
+from boxwright.files import StrPath, as_path
 from boxwright.runtime import Detections, Detector
 from boxwright.runtime.backends import Device
 from boxwright.training import pictures
@@ -52,10 +51,12 @@ def train(
     validation scores, or None in all but the first process under `torchrun`. `on_error` gets the error of an
     unreadable image, once, and the run goes on without it. By default it is raised.
     """
-    run = RunFolder(Path(folder))
+    expect(isinstance(dataset, Dataset), "dataset", "what `read_dataset` returns", type(dataset).__name__)
+    run = RunFolder(as_path(folder))
     with join_team(torch_device(device)) as team:
         earlier = team.agree(run.claim(resume, overwrite) if team.leads else None)
         training, validation = dataset.for_training()
+        expect(training, "data", "a training image that can be read", "none")
         if not any((~sample.ignored).any() for sample in validation):
             raise InputError(f"None of the {len(validation)} validation images of {dataset.source} has a labelled box.")
         if earlier:
@@ -153,6 +154,7 @@ class _Trainer:
                 spent = self.record.settings.progress(step, self.batches.steps_per_epoch, self.record.seconds)
                 yield step, spent < MOSAIC_UNTIL
 
+        blank: set[str] = set()
         # On a CPU, workers would only take cores from the network.
         on_gpu = self.team.device.type == "cuda"
         workers = min((os.cpu_count() or 1) // torch.cuda.device_count(), 8) if on_gpu else 0
@@ -161,6 +163,8 @@ class _Trainer:
         ):
             for error in batch.errors:
                 self._skip(error)
+            blank.update(map(str, batch.errors))
+            expect(len(blank) < len(self.batches.samples), "data", "a training image that can be read", "none")
             yield batch
 
     def _validation_is_due(self) -> bool:

@@ -21,6 +21,7 @@ from boxwright.runtime.preprocess import preprocess
 Device = Literal["auto", "cpu", "cuda"]
 Floats = NDArray[np.float32]
 Lap = Callable[[str], None]  # told the name of each stage as it ends
+MAX_THREADS = 4096
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,12 @@ class LoadOptions:
     def __post_init__(self) -> None:
         expect(self.device in get_args(Device), "device", f"one of {get_args(Device)}", repr(self.device))
         threads = self.threads
-        expect(threads is None or (isinstance(threads, Integral) and threads > 0), "threads", "1 or more", threads)
+        expect(
+            threads is None or (isinstance(threads, Integral) and 0 < threads <= MAX_THREADS),
+            "threads",
+            f"1 to {MAX_THREADS}",
+            repr(threads),
+        )
 
     def customise(self, card: ModelCard) -> ModelCard:
         return card.customised(self.names, self.classes, self.agnostic_nms)

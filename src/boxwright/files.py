@@ -6,14 +6,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from boxwright.errors import InputError
+from boxwright.errors import InputError, expect
 
 StrPath = str | os.PathLike[str]
 
 
+def as_path(path: StrPath) -> Path:
+    """An empty name is refused, as `Path` would take it for the current folder."""
+    expect(isinstance(path, str | os.PathLike) and path != "", "path", "the name of a file or folder", f"{path!r:.60}")
+    return Path(path)
+
+
 def existing_file(path: StrPath) -> Path:
     """`path`, once it is known to be a file."""
-    path = Path(path)
+    path = as_path(path)
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
     return path
@@ -37,12 +43,12 @@ def replacing(path: Path) -> Iterator[Path]:
     """A hidden file of the same suffix to write. It replaces `path` if the block ends well, and else is removed."""
     if path.is_dir():
         raise InputError(f"{path} is a folder: give a file's name.")
-    if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
-        yield path
-        return
     target = Path(os.path.realpath(path))
     partial = target.parent / f".{uuid.uuid4().hex}{path.suffix}"
     try:
+        if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
+            yield path
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         yield partial

@@ -15,7 +15,7 @@ from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 
 from boxwright.datasets import Sample
-from boxwright.errors import InputError, OnError
+from boxwright.errors import InputError, OnError, expect
 from boxwright.runtime import Detections, Detector
 
 SCORE_THRESHOLD, IOU_THRESHOLD, MOST_BOXES = 0.001, 0.45, 100
@@ -61,6 +61,7 @@ def detect_samples(
     shown = tqdm(results, total=len(samples), unit=" images", leave=False, delay=1, disable=None)
     found = {result.source: result.detections for result in shown}
     readable = [sample for sample in samples if Path(sample.path) in found]
+    expect(readable, "data", "an image to score that can be read", "none")
     return readable, [found[Path(sample.path)] for sample in readable]
 
 

@@ -1,10 +1,12 @@
+import os
+
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from boxwright.errors import InputError
-from boxwright.runtime.images import to_pixels
+from boxwright.runtime.images import allowing_large_images, read_header, to_pixels
 from tests.support import shared
 
 ORANGE = Image.new("RGB", (6, 4), (255, 102, 0))
@@ -23,6 +25,40 @@ ORANGE = Image.new("RGB", (6, 4), (255, 102, 0))
 def test_modes_look_as_in_a_viewer(name, image, colour, tmp_path):
     image.save(tmp_path / name)
     assert to_pixels(tmp_path / name).tolist() == [[list(colour)] * 6] * 4
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["L.tif", "P.tif", "RGB.tif", "RGBA.tif", "CMYK.tif", "L.png", "RGB.webp"])
+def test_every_orientation(name, orientation, tmp_path):
+    stored, exif = Image.fromarray(np.arange(24, dtype=np.uint8).reshape(4, 6) * 10), Image.Exif()
+    exif[274] = orientation
+    stored.convert(name.split(".")[0]).save(tmp_path / name, exif=exif, lossless=True)
+    grey = np.asarray(stored).T if orientation > 4 else np.asarray(stored)
+    upright = np.flip(grey, [(), 1, (0, 1), 0][(orientation - 1) % 4])
+    assert to_pixels(tmp_path / name)[..., 0].tolist() == upright.tolist()
+    assert read_header(tmp_path / name) == (4, 6, orientation)
+
+
+@pytest.mark.parametrize("mode", ["F", "I"])
+def test_values_with_no_set_range_are_refused(mode, tmp_path):
+    ORANGE.convert(mode).save(tmp_path / "a.tif")
+    with pytest.raises(InputError, match=r"a\.tif .* save it with 8 or 16 bits"):
+        to_pixels(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(("size", "words"), [((17_000, 16_000), "268,435,456 pixels"), ((70_000, 2), "65,535")])
+def test_an_image_past_a_limit_is_refused_by_its_header(size, words, tmp_path):
+    Image.new("1", size).save(tmp_path / "a.pbm")
+    os.truncate(tmp_path / "a.pbm", 100)
+    with allowing_large_images(), pytest.raises(InputError, match=words):
+        to_pixels(tmp_path / "a.pbm")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_phones_largest_photograph_is_within_the_limit(tmp_path):
+    (tmp_path / "a.pbm").write_text("P4 16320 12240 ")
+    with allowing_large_images():
+        assert read_header(tmp_path / "a.pbm") == (12240, 16320, 1)
 
 
 def test_real_files():

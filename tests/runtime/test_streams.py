@@ -15,6 +15,7 @@ from boxwright import Detector
 from boxwright.errors import InputError
 from boxwright.runtime import sources
 from boxwright.runtime.images import to_pixels
+from boxwright.runtime.read_ahead import read_ahead
 from tests.support import assert_one_sentence, assert_same_boxes
 
 
@@ -88,7 +89,7 @@ def test_it_reads_ahead_only_a_little_and_stops(detector, frames):
 
 def test_files_come_in_full_batches(pictures):
     assert sources.is_stored(pictures) and not any(map(sources.is_stored, (0, [pictures[0], 0], iter(pictures))))
-    batches = sources.read_ahead(sources.read(pictures, False, None), 5, True)
+    batches = read_ahead(sources.read(pictures, False, None), 5, True)
     assert [len(batch) for batch in batches] == [5, 5, 2]
 
 

@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard_output()
         return CLOSED_PIPE
     except OSError as error:
-        name = error.filename or "A file"
+        name = error.filename or "A cache or temporary file"
         try:
             print(end="", flush=True)
         except OSError:
@@ -64,7 +64,7 @@ def _run(arguments: Namespace) -> int:
     skipped = Skipped()
     with allowing_large_images():
         status: int = import_module(f"boxwright.cli.{arguments.command}").run(arguments, skipped)
-    sys.stdout.flush()
+    print(end="", flush=True)
     return status or (FAILED if skipped.messages else 0)
 
 

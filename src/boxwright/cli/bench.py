@@ -42,7 +42,7 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
     rate = batch * len(batches) / sum(batches)
     if arguments.json:
         record = {"backend": detector.backend, "runs": len(times["total"]), "latency": latency}
-        print(json.dumps({**record, "batch": batch, "images_per_second": rate}))
+        print(json.dumps({**record, "batch": batch, "images_per_second": rate, "errors": list(skipped.messages)}))
         return 0
     print(f"{'one image':22} median ms   p99 ms")
     for stage, figures in latency.items():

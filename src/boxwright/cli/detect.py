@@ -11,15 +11,12 @@ from tqdm import tqdm
 from boxwright.cli import writers
 from boxwright.cli.arguments import DETECTOR_OPTIONS, given
 from boxwright.cli.skipped import Skipped
-from boxwright.errors import expect
+from boxwright.errors import InputError, expect
+from boxwright.files import existing_file
 from boxwright.runtime import Detector
 from boxwright.runtime.detector import Result
 from boxwright.runtime.images import SUFFIXES
-from boxwright.runtime.sources import VIDEO_SUFFIXES, is_video, list_files
-
-
-class _NothingRead(Exception):
-    """No source gave a frame."""
+from boxwright.runtime.sources import VIDEO_SUFFIXES, CutOffError, is_video, list_files
 
 
 def run(arguments: Namespace, skipped: Skipped) -> int:
@@ -27,17 +24,27 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     sources: list[Path | int] = []
     for source in arguments.sources:
-        sources += [int(source)] if source.isdecimal() and not Path(source).exists() else list_files(source)
+        sources += [int(source)] if source.isdecimal() and not Path(source).exists() else list_files(source, skipped)
     sources = list(dict.fromkeys(sources))
     targets = writers.annotated_paths(sources, Path(arguments.output)) if arguments.output else {}
     coco_results, coco_ids = map(Path, arguments.coco) if arguments.coco else (None, None)
     for path in filter(None, (arguments.jsonl, coco_results)):  # As in `--jsonl *.jpg`, taking it for a flag.
         expect(Path(path).suffix.lower() not in SUFFIXES + VIDEO_SUFFIXES, "output", "a name for a JSON file", path)
-    inputs = [path for path in (*sources, Path(arguments.model), coco_ids) if isinstance(path, Path)]
+    model = existing_file(arguments.model)
+    beside = (model.with_suffix(".weights"), model.with_suffix(".names"), f"{model}.json")
+    read = (*sources, model, *beside, arguments.weights, arguments.names, coco_ids)
+    inputs = [Path(path) for path in read if isinstance(path, str | Path) and Path(path).exists()]
     writers.refuse_overlap(inputs, [Path(path) for path in (*targets.values(), arguments.jsonl, coco_results) if path])
+    cut_off: set[Path] = set()
+
+    def skip(error: InputError) -> None:
+        if isinstance(error, CutOffError):
+            cut_off.add(error.source)
+        skipped(error)
+
     options = given(arguments, *DETECTOR_OPTIONS)
-    with Detector(arguments.model, **options) as detector, suppress(_NothingRead), ExitStack() as stack:
-        outputs = [writers.annotated(targets, detector.classes)] if targets else []
+    with Detector(arguments.model, **options) as detector, suppress(writers.KeepEarlier), ExitStack() as stack:
+        outputs = [writers.annotated(targets, detector.classes, cut_off)] if targets else []
         if arguments.jsonl:
             outputs.append(writers.json_lines(Path(arguments.jsonl), detector.classes))
         if coco_results and coco_ids:
@@ -48,7 +55,7 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
         takers: list[Callable[[Result], None]] = [stack.enter_context(output) for output in outputs]
         total = None if any(map(is_video, sources)) else len(sources)
         results = tqdm(
-            detector.stream(sources, on_error=skipped), total=total, unit=" frames", leave=False, delay=1, disable=None
+            detector.stream(sources, on_error=skip), total=total, unit=" frames", leave=False, delay=1, disable=None
         )
         result = None
         try:
@@ -58,6 +65,6 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
         except KeyboardInterrupt:
             if not any(isinstance(source, int) for source in sources):  # It is how a camera's recording ends.
                 raise
-        if result is None:  # Leaving by an exception keeps the files of an earlier run.
-            raise _NothingRead
+        if result is None:
+            raise writers.KeepEarlier
     return 0

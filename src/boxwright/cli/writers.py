@@ -4,8 +4,8 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TextIO
@@ -50,7 +50,8 @@ def refuse_overlap(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
 
 
 @contextmanager
-def annotated(targets: Mapping[Source, Path], classes: Sequence[str]) -> Iterator[Taker]:
+def annotated(targets: Mapping[Source, Path], classes: Sequence[str], cut_off: Container[Source]) -> Iterator[Taker]:
+    """`cut_off` must hold a video by the time that its frames end."""
     with ExitStack() as video:
         add_frame: Callable[[Any], None]
 
@@ -63,19 +64,24 @@ def annotated(targets: Mapping[Source, Path], classes: Sequence[str]) -> Iterato
             if result.frame is None:
                 return save_picture(targets[result.source], picture)
             if result.frame == 0:
-                add_frame = video.enter_context(_video(targets[result.source], picture.shape[1::-1], result.fps))
+                source, size = result.source, picture.shape[1::-1]
+                add_frame = video.enter_context(_video(targets[source], size, result.fps, lambda: source in cut_off))
             add_frame(picture)
 
         yield take
 
 
+class KeepEarlier(Exception):
+    """Leaving a writer by an exception keeps the file of an earlier run."""
+
+
 @contextmanager
-def _video(path: Path, size: tuple[int, ...], fps: float | None) -> Iterator[Callable[[Any], None]]:
-    with replacing(path) as partial:
-        writer, frames = (
-            cv2.VideoWriter(video_path(partial), cv2.VideoWriter.fourcc(*"mp4v"), fps or DEFAULT_FPS, size),
-            0,
-        )
+def _video(
+    path: Path, size: tuple[int, ...], fps: float | None, is_cut_off: Callable[[], bool]
+) -> Iterator[Callable[[Any], None]]:
+    with suppress(KeepEarlier), replacing(path) as partial:
+        writer = cv2.VideoWriter(video_path(partial), cv2.VideoWriter.fourcc(*"mp4v"), fps or DEFAULT_FPS, size)
+        frames = 0
 
         def add(picture: Any) -> None:
             nonlocal frames
@@ -90,6 +96,8 @@ def _video(path: Path, size: tuple[int, ...], fps: float | None) -> Iterator[Cal
             writer.release()
         if cv2.VideoCapture(video_path(partial)).get(cv2.CAP_PROP_FRAME_COUNT) < frames:  # The writer reports nothing.
             raise InputError(f"{path} cannot be written whole: check the free space.")
+        if is_cut_off() and path.exists():
+            raise KeepEarlier
 
 
 def _record(result: Result, classes: Sequence[str]) -> dict[str, Any]:

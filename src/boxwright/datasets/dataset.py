@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -67,8 +68,12 @@ class Dataset:
     source: Path
     format: str
     classes: tuple[str, ...]
-    splits: dict[str, list[Sample]]
+    listed: dict[str, list[Sample]]  # the splits, with a sample of no size for each image that cannot be opened
     notes: tuple[str, ...]  # each box that was dropped or clipped, and each image left out, by file
+
+    @cached_property
+    def splits(self) -> dict[str, list[Sample]]:
+        return {name: kept for name, samples in self.listed.items() if (kept := _readable(samples))}
 
     @property
     def samples(self) -> list[Sample]:
@@ -78,28 +83,32 @@ class Dataset:
     def split(self, name: str | None = None) -> tuple[str, list[Sample]]:
         """A split's name and images. By default the first that there is of `val`, `test` and all images."""
         if name is None:
-            name = next((name for name in ("val", "test") if name in self.splits), UNSPLIT)
+            name = next((name for name in ("val", "test") if name in self.listed), UNSPLIT)
         if name == UNSPLIT:
             return name, self.samples
-        known = name if name in self.splits else split_of(name)
-        if known == "val" and known not in self.splits:
+        known = name if name in self.listed else split_of(name)
+        if known == "val" and known not in self.listed:
             return known, self.for_training()[1]
-        if known == UNSPLIT or known not in self.splits:
-            raise InputError(f"{self.source} has no split named {name}: choose from {', '.join(self.splits)}.")
-        return known, self.splits[known]
+        if known == UNSPLIT or known not in self.listed:
+            raise InputError(f"{self.source} has no split named {name}: choose from {', '.join(self.listed)}.")
+        return known, _readable(self.listed[known])
 
     def for_training(self) -> tuple[list[Sample], list[Sample]]:
         """Training and validation images, with none in both. The test split is used only if it is all there is."""
-        train = self.splits.get("train") or self.splits.get(UNSPLIT)
-        if train and "val" in self.splits:
-            held_out = {sample.path for sample in self.splits["val"]}
+        training, validation = self._divide()  # With the unreadable images, so that losing one moves no other.
+        return _readable(training), _readable(validation)
+
+    def _divide(self) -> tuple[list[Sample], list[Sample]]:
+        train = self.listed.get("train") or self.listed.get(UNSPLIT)
+        if train and "val" in self.listed:
+            held_out = {sample.path for sample in self.listed["val"]}
             rest = [sample for sample in train if sample.path not in held_out]
             if len(rest) < len(train):
                 logger.info(
                     "%d validation images are also listed for training, and are left out of it.", len(train) - len(rest)
                 )
-            return rest, self.splits["val"]
-        pool = sorted(train or self.splits.get("val") or self.samples, key=lambda sample: sample.path)
+            return rest, self.listed["val"]
+        pool = sorted(train or self.listed.get("val") or self.listed["test"], key=lambda sample: sample.path)
         if len(pool) < 2:
             raise InputError(f"{self.source} has one image to train on, and at least two are needed.")
         random.Random(0).shuffle(pool)  # Always this seed, so that `eval --split val` finds the same images.
@@ -145,6 +154,10 @@ def tidy_splits(splits: dict[str, list[Sample]]) -> dict[str, list[Sample]]:
         if name != "train" and train <= {sample.path for sample in samples}:
             splits[name] = [sample for sample in samples if sample.path not in train]
     return {name: _distinct(samples) for name, samples in splits.items() if samples}
+
+
+def _readable(samples: list[Sample]) -> list[Sample]:
+    return [sample for sample in samples if sample.height]
 
 
 def _distinct(samples: Iterable[Sample]) -> list[Sample]:

@@ -6,7 +6,7 @@ from boxwright.datasets import coco, voc, yolo, yolo_lists
 from boxwright.datasets.dataset import UNSPLIT, Dataset, Notes, Sample, tidy_splits
 from boxwright.datasets.locate import Tree
 from boxwright.errors import InputError, OnError, skipping
-from boxwright.files import StrPath, existing_file
+from boxwright.files import StrPath, as_path, existing_file
 
 
 class NoLabelsError(InputError):
@@ -19,15 +19,15 @@ def read_dataset(path: StrPath, on_error: OnError | None = None) -> Dataset:
     A folder that holds several formats is read as the first of: `data.yaml`, COCO, VOC, plain YOLO.
     `on_error` gets the error of an image that cannot be opened, which is then left out. By default it is raised.
     """
-    source = Path(path)
+    source = as_path(path)
     notes = Notes()
     name, (classes, splits) = _read_folder(source, notes) if source.is_dir() else _read_file(source, notes)
     for error in notes.unreadable.values():
         with skipping(on_error):
             raise error
-    splits = {split: [one for one in samples if one.path not in notes.unreadable] for split, samples in splits.items()}
-    if not (splits := tidy_splits(splits)):
+    if not any(sample.height for samples in splits.values() for sample in samples):
         raise InputError(f"{source} has no labelled images.")
+    splits = tidy_splits(splits)
     if "train" in splits and UNSPLIT in splits:
         assigned = {sample.path for split, samples in splits.items() if split != UNSPLIT for sample in samples}
         spare = (sample.path for sample in splits[UNSPLIT] if sample.path not in assigned)

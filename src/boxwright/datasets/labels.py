@@ -32,7 +32,7 @@ def make_sample(
     """
     try:
         stored_height, stored_width, orientation = read_header(image)
-    except InputError as error:  # `read_dataset` leaves it out.
+    except InputError as error:
         notes.unreadable[image] = error.with_traceback(None)
         return Sample(image, 0, 0, np.zeros((0, 6), np.float32))
     turn = _TURNS.get(orientation)

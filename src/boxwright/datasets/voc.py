@@ -57,7 +57,7 @@ def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], note
         raise missing_image(path, written or stem(name))
     boxes: list[Box] = []
     try:
-        for number, item in enumerate(root.iter("object"), 1):
+        for number, item in enumerate([*root.findall("object"), *root.findall("objects/object")], 1):
             label, box = (item.findtext("name") or "").strip(), item.find("bndbox")
             if not label or box is None:
                 raise InputError(f"{path}, object {number}: it needs a name and a bndbox.")
