@@ -111,9 +111,10 @@ $(PEER)/ready: | $(READY)
 	touch $@
 
 # JetPack 6's Python bindings, for the plugin's tests. PyPI lacks 10.3's library, so they run on 10.16's.
+# They have no wheel past Python 3.12, where that one test skips.
 $(JETPACK)/ready: | $(READY)
-	$(BIN)/pip install --target $(JETPACK) --no-deps tensorrt-lean-cu12-bindings==10.3.0 tensorrt-lean-cu12-libs==10.16.1.11
-	touch $@
+	-$(BIN)/pip install --target $(JETPACK) --no-deps tensorrt-lean-cu12-bindings==10.3.0 tensorrt-lean-cu12-libs==10.16.1.11
+	mkdir -p $(JETPACK) && touch $@
 
 bench: $(READY) $(PEER)/ready
 	$(BIN)/python -m benchmarks --opencv-python $(PEER)/bin/python $(call option,--cfg,$(MODEL)) $(ARGS)

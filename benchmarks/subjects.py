@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from boxwright.datasets.shapes import draw_shapes
-from boxwright.runtime.images import Pixels, find_images, to_pixels
+from boxwright.runtime.image_files import find_images
+from boxwright.runtime.images import Pixels, to_pixels
 from boxwright.training.darknet.builtin import CFGS
 from boxwright.training.darknet.network import Darknet
 from boxwright.training.darknet.weights import stored_tensors

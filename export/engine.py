@@ -16,7 +16,7 @@ from boxwright.plugins import tensorrt_plugin
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.program import MAX_BATCH, Program
 from boxwright.plugins.spec import DOMAIN
-from boxwright.runtime.backends import KINDS
+from boxwright.runtime.backends import ENGINE_SUFFIXES
 from boxwright.runtime.engine_file import EngineFile, Mode
 from boxwright.runtime.gpu.pipeline import compile_operator, compile_resize
 from boxwright.runtime.onnx_file import OnnxFile
@@ -46,14 +46,10 @@ def build_engine(
     expect(mode is None or mode in get_args(Mode), "mode", f"one of {get_args(Mode)}", repr(mode))
     expect(max_batch in range(1, MAX_BATCH + 1), "max_batch", f"1 to {MAX_BATCH}", repr(max_batch))
     max_batch = int(max_batch)
-    expect(
-        workspace_mb is None or (isinstance(workspace_mb, int) and 0 < workspace_mb < 2**30),
-        "workspace",
-        "a number of MiB above 0",
-        workspace_mb,
-    )
-    suffixes = [suffix for suffix, kind in KINDS.items() if kind == KINDS[".engine"]]
-    expect(as_path(output).suffix.lower() in suffixes, "output", f"a name that ends in {' or '.join(suffixes)}", output)
+    fits = workspace_mb is None or (isinstance(workspace_mb, int) and 0 < workspace_mb < 2**30)
+    expect(fits, "workspace", "a whole number of MiB above 0", repr(workspace_mb))
+    endings = " or ".join(ENGINE_SUFFIXES)
+    expect(as_path(output).suffix.lower() in ENGINE_SUFFIXES, "output", f"a name that ends in {endings}", output)
     file = OnnxFile.read(model)
     library, sms = _choose_target(mode, sm)
     mode = mode or ("plugin" if library.trt.__name__ == "tensorrt" else "split")

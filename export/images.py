@@ -12,7 +12,8 @@ from boxwright.datasets.discover import NoLabelsError
 from boxwright.datasets.shapes import draw_shapes
 from boxwright.errors import OnError
 from boxwright.files import StrPath
-from boxwright.runtime.images import ImageSource, find_images, is_image_name, one_or_many
+from boxwright.runtime.image_files import find_images, is_image_name
+from boxwright.runtime.images import ImageSource, one_or_many
 
 Data = StrPath | Iterable[ImageSource]
 GENERATED = 16

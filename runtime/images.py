@@ -1,4 +1,4 @@
-"""Finding and decoding images, as a viewer shows them."""
+"""Decoding images, as a viewer shows them."""
 
 import io
 import os
@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from boxwright.errors import InputError, OnError, expect, skipping
-from boxwright.files import StrPath, as_path
+from boxwright.files import StrPath
 
 Pixels = NDArray[np.uint8]
 ImageSource = StrPath | Image.Image | Pixels
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".avif", ".gif", ".tif", ".tiff")
 MAX_SIDE = 65535  # JPEG's own limit, and the most that the operator letterboxes.
 STRIP_PIXELS = 2**18
 MAX_PIXELS = 2**28  # Phones take photographs of 200 million, which is past Pillow's default.
@@ -78,21 +77,6 @@ def read_header(path: StrPath) -> tuple[int, int, int]:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
         turned = image.format == "TIFF" and orientation in (5, 6, 7, 8)  # Pillow gives only a TIFF's size upright.
         return (*image.size, orientation) if turned else (image.height, image.width, orientation)
-
-
-def is_image_name(name: str, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
-    """Hidden files are not images, whatever their suffix: macOS writes a `._` twin of every file."""
-    return name.lower().endswith(suffixes) and not name.startswith(".")
-
-
-def find_images(path: StrPath, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    """`path` itself if it is not a folder, or else every image below it, in order of name."""
-    if not as_path(path).is_dir():
-        return [Path(path)]
-    found = sorted(file for file in Path(path).rglob("*") if is_image_name(file.name, suffixes) and file.is_file())
-    if not found:
-        raise InputError(f"{path} holds no images ({', '.join(suffixes)}).")
-    return found
 
 
 @contextmanager

@@ -11,7 +11,8 @@ import numpy as np
 from boxwright.errors import InputError, OnError, expect, skipping
 from boxwright.files import existing_file
 from boxwright.runtime.frames import Frame, to_frame
-from boxwright.runtime.images import SUFFIXES, find_images, one_or_many
+from boxwright.runtime.image_files import SUFFIXES, find_images
+from boxwright.runtime.images import one_or_many
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".ts", ".wmv")
 

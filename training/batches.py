@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     images: Tensor  # uint8 [N, H, W, 3]
     targets: Tensor  # [n, 6], as the loss takes them
     sources: list[list[str]]  # the files in each image
-    errors: list[InputError]  # of those that cannot be read, and are blank. A worker would wrap one that is raised.
+    errors: list[str]  # for those that cannot be read, and are blank. A worker would wrap an error that is raised.
 
 
 def scaled_boxes(sample: Sample, card: ModelCard) -> NDArray[np.float32]:
@@ -43,7 +43,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         self.steps_per_epoch = math.ceil(len(samples) / batch)
         self._cache: dict[int, Tile] = {}
         self._cached_bytes = 0
-        self._unreadable: dict[int, InputError] = {}
+        self._unreadable: dict[int, str] = {}
 
     def __getitem__(self, request: tuple[int, bool]) -> Batch:
         step, mosaic = request
@@ -73,7 +73,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         try:
             pixels = resize(to_pixels(sample.path), place(self.card, sample.height, sample.width))
         except InputError as error:
-            self._unreadable[index] = error.with_traceback(None)
+            self._unreadable[index] = str(error)
             return Tile(np.full((1, 1, 3), self.card.pad_value, np.uint8), sample.boxes[:0], sample.labels[:0])
         tile = Tile(pixels, scaled_boxes(sample, self.card), sample.labels[~sample.ignored])
         # Images come in random order, so keeping the first that fit is as good as any eviction rule.

@@ -33,12 +33,8 @@ class TrainSettings:
         expect(self.epochs is None or self.minutes is None, "budget", "epochs or minutes", "both")
         for name in ("epochs", "minutes", "batch", "learning_rate"):
             value = getattr(self, name)
-            expect(
-                value is None or (isinstance(value, int | float) and 0 < value < math.inf),
-                name,
-                "a number above 0",
-                repr(value),
-            )
+            fits = value is None or (isinstance(value, int | float) and 0 < value < math.inf)
+            expect(fits, name, "a number above 0", repr(value))
         expect(isinstance(self.batch, int), "batch", "a whole number", self.batch)
         expect(isinstance(self.seed, int) and 0 <= self.seed < 2**63, "seed", "a whole number from 0", repr(self.seed))
         # As a checkpoint's JSON will hold them.

@@ -92,7 +92,7 @@ class _Trainer:
         expect(settings.batch % team.size == 0, "batch", f"a multiple of the {team.size} processes", settings.batch)
         self.run, self.record, self.learner, self.team, self.validation = run, record, learner, team, validation
         self.card, self.on_error = learner.average.card, on_error
-        self.unreadable: dict[str, InputError] = {}
+        self.unreadable: set[str] = set()
         batch = min(settings.batch, -(-len(training) // team.size) * team.size)
         cells = batch // team.size * min(level.cells for level in self.card.operator.levels)
         expect(cells > 1, "size and batch", "more than one cell on the coarsest grid, for BatchNorm", "one")
@@ -139,12 +139,12 @@ class _Trainer:
                 if validating or (leads and record.seconds - saved > SAVE_SECONDS):
                     self._save()
                     saved = record.seconds
-        for error in self.team.gather(list(self.unreadable.values())):
-            self._skip(error)
+        for message in self.team.gather(sorted(self.unreadable)):
+            self._skip(InputError(message))
 
     def _skip(self, error: InputError) -> None:
         if str(error) not in self.unreadable:
-            self.unreadable[str(error)] = error
+            self.unreadable.add(str(error))
             with skipping(self.on_error):
                 raise error
 
@@ -161,9 +161,9 @@ class _Trainer:
         for batch in torch.utils.data.DataLoader(
             self.batches, None, sampler=requests(), num_workers=workers, pin_memory=on_gpu
         ):
-            for error in batch.errors:
-                self._skip(error)
-            blank.update(map(str, batch.errors))
+            for message in batch.errors:
+                self._skip(InputError(message))
+            blank.update(batch.errors)
             expect(len(blank) < len(self.batches.samples), "data", "a training image that can be read", "none")
             yield batch
 

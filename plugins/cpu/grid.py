@@ -25,10 +25,10 @@ def make_grid(boxes: Any, most: int) -> tuple[Any, Any, float]:
     """
     entries = np.empty((MOST_CELLS * most + 1, 2), np.int64)
     entries[0, 0] = 0
-    side = 0.0
+    total = 0.0  # of logarithms, so that one huge box does not make every cell huge
     for box in boxes:
-        side += abs(box[2] - box[0]) + abs(box[3] - box[1])
-    return np.zeros(4 * most, np.int64), entries, max(side / len(boxes), 1.0)
+        total += math.log(1.0 + abs(box[2] - box[0]) + abs(box[3] - box[1]))
+    return np.zeros(4 * most, np.int64), entries, math.exp(total / len(boxes))
 
 
 @helper

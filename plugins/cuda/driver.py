@@ -81,7 +81,7 @@ def _free_with(owner: object, name: str, handle: Any) -> None:
         api.cuCtxPushCurrent(context)
         getattr(api, name)(handle)
         api.cuCtxPopCurrent()
-        if mode is not None:  # As in a forked child, where every call fails.
+        if mode is not None:  # It is None in a forked child, where every call fails.
             api.cuThreadExchangeStreamCaptureMode(mode)
 
     weakref.finalize(owner, free).atexit = False

@@ -9,13 +9,11 @@ from boxwright.runtime.backends.base import Backend, Device, LoadOptions, Stages
 
 __all__ = ["Backend", "Device", "LoadOptions", "Stages", "open_backend"]
 
-_ENGINE = ("boxwright.runtime.backends.engine", "gpu")
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _TORCH = ("boxwright.training.backend", "train")
 # Suffix: the module whose `load` opens it, and the extra that it needs.
 KINDS = {
-    ".engine": _ENGINE,
-    ".plan": _ENGINE,
-    ".trt": _ENGINE,
+    **dict.fromkeys(ENGINE_SUFFIXES, ("boxwright.runtime.backends.engine", "gpu")),
     ".onnx": ("boxwright.runtime.backends.onnx_runtime", "cpu"),
     ".safetensors": _TORCH,
     ".cfg": _TORCH,

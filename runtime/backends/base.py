@@ -38,12 +38,8 @@ class LoadOptions:
     def __post_init__(self) -> None:
         expect(self.device in get_args(Device), "device", f"one of {get_args(Device)}", repr(self.device))
         threads = self.threads
-        expect(
-            threads is None or (isinstance(threads, Integral) and 0 < threads <= MAX_THREADS),
-            "threads",
-            f"1 to {MAX_THREADS}",
-            repr(threads),
-        )
+        fits = threads is None or (isinstance(threads, Integral) and 0 < threads <= MAX_THREADS)
+        expect(fits, "threads", f"1 to {MAX_THREADS}", repr(threads))
 
     def customise(self, card: ModelCard) -> ModelCard:
         return card.customised(self.names, self.classes, self.agnostic_nms)

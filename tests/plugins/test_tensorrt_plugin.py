@@ -61,7 +61,7 @@ os._exit(0)  # In 10.3 only TensorRT may free a plugin.
 def test_fields_round_trip(module, version, plugin):
     folder, environment = ROOT / ".venv/tensorrt-10.3", dict(ENVIRONMENT)
     if version == "10.3.":
-        if not folder.is_dir():
+        if not (folder / module).is_dir():
             pytest.skip("needs JetPack 6's bindings, which `make test` installs")
         environment["PYTHONPATH"] = f"{folder}{os.pathsep}{environment['PYTHONPATH']}"
     texts = [RETINANET.to_json(), plugin.program.to_json()]

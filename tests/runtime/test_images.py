@@ -1,4 +1,5 @@
 import os
+import struct
 
 import cv2
 import numpy as np
@@ -59,6 +60,23 @@ def test_a_phones_largest_photograph_is_within_the_limit(tmp_path):
     (tmp_path / "a.pbm").write_text("P4 16320 12240 ")
     with allowing_large_images():
         assert read_header(tmp_path / "a.pbm") == (12240, 16320, 1)
+
+
+def grey_ink_profile():
+    """An ICC profile whose magenta is a middle grey."""
+    ramp, identity = bytes(range(256)), struct.pack(">9i", *(65536 * np.eye(3, dtype=int).ravel()))
+    corners = b"".join(bytes([0 if inks & 1 else 128 if inks & 4 else 255, 128, 128]) for inks in range(16))  # in Lab
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + identity + ramp * 4 + corners + ramp * 3
+    header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
+    return header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+
+
+@pytest.mark.parametrize(
+    ("profile", "colour"), [(grey_ink_profile(), 119), (b"damaged", 255)], ids=["whole", "damaged"]
+)
+def test_inks_take_their_colour_from_the_profile(profile, colour, tmp_path):
+    Image.new("CMYK", (6, 4), (0, 255, 0, 0)).save(tmp_path / "a.tif", icc_profile=profile)
+    assert to_pixels(tmp_path / "a.tif")[0, 0, 0] == pytest.approx(colour, abs=1)
 
 
 def test_real_files():

@@ -14,8 +14,10 @@ from boxwright.cli.skipped import Skipped
 from boxwright.errors import InputError, expect
 from boxwright.files import existing_file
 from boxwright.runtime import Detector
+from boxwright.runtime.backends import ENGINE_SUFFIXES
 from boxwright.runtime.detector import Result
-from boxwright.runtime.images import SUFFIXES
+from boxwright.runtime.engine_file import sidecar_path
+from boxwright.runtime.image_files import SUFFIXES
 from boxwright.runtime.sources import VIDEO_SUFFIXES, CutOffError, is_video, list_files
 
 
@@ -31,9 +33,10 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
     for path in filter(None, (arguments.jsonl, coco_results)):  # As in `--jsonl *.jpg`, taking it for a flag.
         expect(Path(path).suffix.lower() not in SUFFIXES + VIDEO_SUFFIXES, "output", "a name for a JSON file", path)
     model = existing_file(arguments.model)
-    beside = (model.with_suffix(".weights"), model.with_suffix(".names"), f"{model}.json")
+    beside = [model.with_suffix(".weights"), model.with_suffix(".names")]
+    beside += [sidecar_path(model)] * (model.suffix.lower() in ENGINE_SUFFIXES)
     read = (*sources, model, *beside, arguments.weights, arguments.names, coco_ids)
-    inputs = [Path(path) for path in read if isinstance(path, str | Path) and Path(path).exists()]
+    inputs = [Path(path) for path in read if isinstance(path, str | Path)]
     writers.refuse_overlap(inputs, [Path(path) for path in (*targets.values(), arguments.jsonl, coco_results) if path])
     cut_off: set[Path] = set()
 

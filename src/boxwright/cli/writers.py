@@ -19,7 +19,7 @@ from boxwright.files import replacing
 from boxwright.runtime import Detector
 from boxwright.runtime.detector import Result
 from boxwright.runtime.draw import draw, save_picture
-from boxwright.runtime.images import is_image_name
+from boxwright.runtime.image_files import is_image_name
 from boxwright.runtime.sources import is_video, video_path
 
 Source = Path | int

@@ -57,10 +57,10 @@ class Sample:
 
 
 class Notes(list[str]):
-    """What a reader has to tell: a line for each change, and the error of each image that cannot be opened."""
+    """What a reader has to tell: a line for each change, and the message for each image that cannot be opened."""
 
     def __init__(self) -> None:
-        self.unreadable: dict[str, InputError] = {}
+        self.unreadable: dict[str, str] = {}
 
 
 @dataclass(frozen=True)

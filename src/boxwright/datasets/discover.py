@@ -22,9 +22,9 @@ def read_dataset(path: StrPath, on_error: OnError | None = None) -> Dataset:
     source = as_path(path)
     notes = Notes()
     name, (classes, splits) = _read_folder(source, notes) if source.is_dir() else _read_file(source, notes)
-    for error in notes.unreadable.values():
+    for message in notes.unreadable.values():
         with skipping(on_error):
-            raise error
+            raise InputError(message)
     if not any(sample.height for samples in splits.values() for sample in samples):
         raise InputError(f"{source} has no labelled images.")
     splits = tidy_splits(splits)

@@ -33,7 +33,7 @@ def make_sample(
     try:
         stored_height, stored_width, orientation = read_header(image)
     except InputError as error:
-        notes.unreadable[image] = error.with_traceback(None)
+        notes.unreadable[image] = str(error)
         return Sample(image, 0, 0, np.zeros((0, 6), np.float32))
     turn = _TURNS.get(orientation)
     height, width = (stored_width, stored_height) if turn else (stored_height, stored_width)

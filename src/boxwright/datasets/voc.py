@@ -10,7 +10,7 @@ from boxwright.datasets.labels import Box, make_sample, stated_frame
 from boxwright.datasets.locate import Tree, fold, missing_image, note_unlabelled, parts_of, stem
 from boxwright.errors import InputError
 from boxwright.files import read_lines
-from boxwright.runtime.images import is_image_name
+from boxwright.runtime.image_files import is_image_name
 
 
 def read_voc(tree: Tree, notes: Notes) -> tuple[list[str], dict[str, list[Sample]]]:
