@@ -11,13 +11,14 @@ from tqdm import tqdm
 from boxwright.cli import writers
 from boxwright.cli.arguments import DETECTOR_OPTIONS, given
 from boxwright.cli.skipped import Skipped
-from boxwright.errors import InputError, expect
+from boxwright.errors import InputError, expect, skipping
 from boxwright.files import existing_file
 from boxwright.runtime import Detector
 from boxwright.runtime.backends import ENGINE_SUFFIXES
 from boxwright.runtime.detector import Result
 from boxwright.runtime.engine_file import sidecar_path
 from boxwright.runtime.image_files import SUFFIXES
+from boxwright.runtime.images import read_header
 from boxwright.runtime.sources import VIDEO_SUFFIXES, CutOffError, is_video, list_files
 
 
@@ -38,6 +39,9 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
     read = (*sources, model, *beside, arguments.weights, arguments.names, coco_ids)
     inputs = [Path(path) for path in read if isinstance(path, str | Path)]
     writers.refuse_overlap(inputs, [Path(path) for path in (*targets.values(), arguments.jsonl, coco_results) if path])
+    # So that refusing an image need not wait for a model to load. JSON would name its back end.
+    if not arguments.json and not any(_opens(source, skipped) for source in sources):
+        return 0
     cut_off: set[Path] = set()
 
     def skip(error: InputError) -> None:
@@ -71,3 +75,9 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
         if result is None:
             raise writers.KeepEarlier
     return 0
+
+
+def _opens(source: Path | int, skipped: Skipped) -> bool:
+    with skipping(skipped):
+        return isinstance(source, int) or is_video(source) or bool(read_header(source))
+    return False

@@ -1,6 +1,7 @@
 """Pascal VOC XML, one file an image."""
 
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +12,8 @@ from boxwright.datasets.locate import Tree, fold, missing_image, note_unlabelled
 from boxwright.errors import InputError
 from boxwright.files import read_lines
 from boxwright.runtime.image_files import is_image_name
+
+_CAPITAL_IN_TAG = re.compile(rb"</[a-z]*[A-Z]")
 
 
 def read_voc(tree: Tree, notes: Notes) -> tuple[list[str], dict[str, list[Sample]]]:
@@ -41,11 +44,12 @@ def _read_file(tree: Tree, folder: str, name: str, classes: dict[str, int], note
     path = f"{folder}{os.sep}{name}"
     try:
         with open(path, "rb") as file:  # noqa: PTH123 (a Path for each of 100,000 files costs seconds)
-            root = ElementTree.fromstring(file.read().lstrip())
+            root = ElementTree.fromstring(content := file.read().lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is cut off or is not XML ({error}).") from error
-    for element in root.iter():  # Files that scripts write vary in case, and some have a namespace.
-        element.tag = element.tag.rpartition("}")[2].lower()
+    if b"xmlns" in content or _CAPITAL_IN_TAG.search(content):  # as in some files that scripts write
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":
         return None
     # The file's own name comes first, as `filename` goes stale when files are renamed.
