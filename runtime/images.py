@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -82,7 +81,7 @@ def read_header(path: StrPath) -> tuple[int, int, int]:
 @contextmanager
 def _opened(path: StrPath) -> Iterator[Image.Image]:
     # Given a name, Pillow would map the file, which scrambles a TIFF that has to be turned.
-    with _reading(path), Path(path).open("rb") as file, Image.open(file) as image:
+    with _reading(path), open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123 (a Path is slow)
         if image.format == "EPS":  # Pillow would have Ghostscript run it.
             raise ValueError("it is a PostScript program")
         if max(image.size) > MAX_SIDE:
