@@ -25,6 +25,13 @@ def test_detect_gives_json_and_pictures(exported, pictures, tmp_path, cli):
         assert np.abs(to_pixels(tmp_path / "out" / folder / "same.jpg") - to_pixels(picture).astype(int)).max() > 100
 
 
+def test_an_image_on_a_pipe(exported, pictures, cli):
+    command = [sys.executable, "-m", "boxwright", "detect", exported, "/dev/stdin"]
+    result = subprocess.run(command, input=pictures[0].read_bytes(), capture_output=True, env=ENVIRONMENT)
+    expected = cli("detect", exported, pictures[0])[1].replace(str(pictures[0]), "/dev/stdin")
+    assert (result.returncode, result.stdout.decode()) == (0, expected)
+
+
 def test_pictures_never_replace_their_sources(exported, pictures, cli):
     assert_one_sentence(cli("detect", exported, pictures[0], "-o", pictures[0].parent), "would replace an input")
 

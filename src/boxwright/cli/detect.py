@@ -78,6 +78,9 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
 
 
 def _opens(source: Path | int, skipped: Skipped) -> bool:
+    """Only a stored image is tried, as a pipe can be read just once."""
+    if isinstance(source, int) or is_video(source) or (source.exists() and not source.is_file()):
+        return True
     with skipping(skipped):
-        return isinstance(source, int) or is_video(source) or bool(read_header(source))
+        return bool(read_header(source))
     return False
