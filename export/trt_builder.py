@@ -22,7 +22,7 @@ def build_plan(
 ) -> bytes:
     """A strongly typed engine, whose precision is the graph's, with TF32 off."""
     trt, check = library.trt, library.check
-    builder = trt.Builder(library.logger)
+    builder = library.start(trt.Builder)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, library.logger)
     content = graph.SerializeToString()

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from boxwright.errors import GpuError, needs_extra
+from boxwright.plugins.cuda import driver
 from boxwright.runtime.engine_file import LIBRARIES
 
 logger = logging.getLogger("boxwright")
@@ -30,6 +31,17 @@ class Library:
         self.trt, self.logger, self._errors = trt, Logger(), errors
         self.name = LIBRARIES[trt.__name__]
         self.version: str = trt.__version__
+
+    def start(self, kind: Any) -> Any:
+        """A new `trt.Builder` or `trt.Runtime`, which is where TensorRT first uses CUDA."""
+        try:
+            return kind(self.logger)
+        except TypeError:  # The bindings raise this when TensorRT returns a null pointer.
+            if reason := driver.why_no_gpu():
+                return self.check(None, f"start, as {reason}")
+            major, minor = driver.cuda_version()
+            advice = "check that it was built for that CUDA or an earlier one, and that the GPU has free memory"
+            return self.check(None, f"start on a driver that runs CUDA {major}.{minor} ({advice})")
 
     def check(self, result: Any, job: str) -> Any:
         """`result`, unless it is the None or False by which TensorRT reports that it could not do `job`."""

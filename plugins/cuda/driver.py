@@ -29,17 +29,31 @@ def _call(name: str, *arguments: Any) -> Any:
     return results[0] if results else None
 
 
+def cuda_version() -> tuple[int, int]:
+    """The newest CUDA that the installed driver runs, such as (12, 6)."""
+    version = _call("cuDriverGetVersion")
+    return version // 1000, version % 1000 // 10
+
+
 @cache
 def why_no_gpu() -> str | None:
     """Why CUDA cannot be used here, or None where it can."""
     try:
         _call("cuInit", 0)
+        major, minor = cuda_version()
     except ModuleNotFoundError:
         return "the CUDA bindings are not installed (they come with the gpu, jetson and rtx extras)"
     except GpuError as error:
         return f"the NVIDIA driver offers no GPU ({str(error).split()[-1].rstrip('.')})"
     except RuntimeError:
         return "no NVIDIA driver is installed"
+    # Each extra installs the bindings for the same CUDA as its TensorRT: 12 on JetPack 6, and otherwise 13.
+    needed = _api().CUDA_VERSION // 1000
+    if major < needed:
+        return (
+            f"the NVIDIA driver runs CUDA {major}.{minor} and the installed packages need CUDA {needed} "
+            "(upgrade the driver, or on a Jetson install only the jetson extra)"
+        )
     return None
 
 
