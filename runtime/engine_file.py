@@ -46,7 +46,9 @@ class EngineFile:
         """Why a GPU of compute capability `sm`, with this version of the library, cannot run it; None if it can."""
         if sm not in self.sms:
             return f"this GPU has compute capability {sm / 10:.1f}"
-        return None if version == self.version else f"this machine has {LIBRARIES[self.library]} {version}"
+        if version != self.version:
+            return f"this machine has {LIBRARIES[self.library]} {version}"
+        return self.resize.mismatch()  # All of an engine's kernels were compiled together.
 
     def write(self, path: StrPath) -> None:
         fields = {name: getattr(self, name) for name in _PLAIN_FIELDS}

@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -14,18 +16,20 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from boxwright.errors import expect
+from boxwright.errors import UnavailableError, expect
 from boxwright.plugins.cuda.merge import merge_buckets
-from boxwright.plugins.cuda.plan import ALIGNMENT, Constants, Launch, Plan
-from boxwright.plugins.cuda.program import Kernel, Program
-from boxwright.plugins.cuda.scan import scan_sites
+from boxwright.plugins.cuda.plan import ALIGNMENT, WARP, Constants, Launch, Plan
+from boxwright.plugins.cuda.program import CALLING_CONVENTION, TRITON_ARGUMENTS, Kernel, Program
+from boxwright.plugins.cuda.scan import clear_lists, scan_groups
 from boxwright.plugins.cuda.select import select_candidates
 from boxwright.plugins.cuda.suppress import suppress_bucket
 
 T = TypeVar("T")
-KERNELS = {kernel.__name__: kernel for kernel in (scan_sites, select_candidates, suppress_bucket, merge_buckets)}
+KERNELS = {
+    kernel.__name__: kernel for kernel in (clear_lists, scan_groups, select_candidates, suppress_bucket, merge_buckets)
+}
 # Triton decides when it is imported, from TRITON_INTERPRET.
-INTERPRETING = not isinstance(scan_sites, triton.JITFunction)
+INTERPRETING = not isinstance(scan_groups, triton.JITFunction)
 # The oldest PTX that knows each GPU, by the highest SM that it serves. Triton's default is too new for JetPack 6.
 PTX_VERSIONS = {90: 80, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
 
@@ -65,13 +69,29 @@ def compile_kernel(source: ASTSource, launch: Launch, sm: int) -> Kernel:
         "num_stages": 1,  # No software pipelining, which would move workspace loads across barriers.
         "num_warps": launch.warps,
     }
-    built = triton.compile(source, GPUTarget("cuda", sm, 32), options)
-    return Kernel(launch.kernel, launch.programs, 32 * launch.warps, built.metadata.shared, built.asm["ptx"])
+    built = triton.compile(source, GPUTarget("cuda", sm, WARP), options)
+    threads, shared_bytes = WARP * launch.warps, built.metadata.shared
+    kernel = Kernel(launch.kernel, launch.programs, threads, shared_bytes, built.asm["ptx"], CALLING_CONVENTION)
+    _check_parameters(kernel, source)
+    return kernel
+
+
+def _check_parameters(kernel: Kernel, source: ASTSource) -> None:
+    """The driver reads as many arguments as the PTX declares, and Triton decides how many of its own to add."""
+    kinds = [kind for kind in source.signature.values() if kind != "constexpr"]
+    passed = sum(len(kind) if isinstance(kind, tuple) else 1 for kind in kinds) + len(TRITON_ARGUMENTS)
+    declared = re.findall(rf"\.param \.(\w+) .*{kernel.name}_param_", kernel.ptx)
+    if declared != ["u64"] * passed:
+        raise UnavailableError(
+            f"Triton {triton.__version__} compiled {kernel.name} with {len(declared)} parameters, where Boxwright "
+            f"passes {passed} of 64 bits: install Boxwright again, which brings a Triton that it supports."
+        )
 
 
 def interpret(plan: Plan, batch: int, arguments: tuple[Any, ...]) -> None:
     """Run the plan on host memory, in Triton's interpreter."""
-    with np.errstate(all="ignore"):  # As on a GPU, infinities and NaN are ordinary values.
+    with np.errstate(all="ignore"), warnings.catch_warnings():  # As on a GPU, infinities and NaN are ordinary values.
+        warnings.filterwarnings("ignore", "All-NaN slice")
         for launch in plan.launches:
             KERNELS[launch.kernel][launch.programs, batch](*arguments, plan.constants)
 

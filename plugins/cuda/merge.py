@@ -1,12 +1,17 @@
-"""Launch 4 of 4: merge the buckets' kept boxes into the outputs.
+"""Launch 5 of 5: merge the buckets' kept boxes into the outputs.
 
 Keys are unique, so a box's row is the number of larger keys in all buckets, and no two programs write one row.
+Each bucket's list is in order, so a binary search counts them, and a program stops at its first box past the last row.
 """
 
 import triton
 import triton.language as tl
 
-from boxwright.plugins.cuda.primitives import axis_frame, clip, key_number, key_value, pointer, scratch, sigmoid
+from boxwright.plugins.cuda.geometry import axis_frame, clip, load_box, store_box
+from boxwright.plugins.cuda.lists import load_block
+from boxwright.plugins.cuda.primitives import key_number, key_value, pointer, scratch, sigmoid
+
+PADDING_BLOCK = tl.constexpr(256)
 
 
 @triton.jit
@@ -14,8 +19,6 @@ def merge_buckets(
     box_heads: tl.tuple, score_heads: tl.tuple, inputs: tl.tuple, outputs: tl.tuple, C: tl.constexpr
 ) -> None:
     """One program a bucket. The first also writes the count and the padding."""
-    block: tl.constexpr = C.merge_block
-    bucket, lanes = tl.program_id(0), tl.arange(0, block)
     first_row = tl.program_id(1).to(tl.int64) * C.rows
     boxes = pointer(outputs[1], tl.float32) + first_row * 4
     scores = pointer(outputs[2], tl.float32) + first_row
@@ -23,36 +26,53 @@ def merge_buckets(
 
     total = tl.zeros((), tl.int32)
     if C.most_kept > 0:
-        kept_keys = scratch(inputs, C.kept_keys, tl.int64, C)
-        kept_counts = scratch(inputs, C.kept_counts, tl.int32, C)
-        total = tl.minimum(tl.sum(tl.load(kept_counts + tl.arange(0, C.buckets)), 0), C.most_kept)
-        count = tl.load(kept_counts + bucket)
-        for start in range(0, count, block):
-            keys = tl.load(kept_keys + bucket * C.most_kept + start + lanes, mask=start + lanes < count, other=0)
-            row = tl.zeros((block,), tl.int32)
-            for other in range(C.buckets):
-                length = tl.load(kept_counts + other)
-                for first in range(0, length, block):
-                    rivals = tl.load(
-                        kept_keys + other * C.most_kept + first + lanes, mask=first + lanes < length, other=0
-                    )
-                    row += tl.sum((rivals[:, None] > keys[None, :]).to(tl.int32), 0)
-            wanted = (keys > 0) & (row < C.most_kept)
-            number, score = key_number(keys), key_value(keys)
-            tl.store(scores + row, sigmoid(score) if C.scoring == "sigmoid" else score, mask=wanted)
-            tl.store(labels + row, number // C.sites, mask=wanted)
-            box = scratch(inputs, C.site_boxes, tl.float32, C) + number % C.sites * 4
-            for side in tl.static_range(4):
-                edge = tl.load(box + side, mask=wanted, other=0.0)
-                if C.clip == "after_nms":
-                    edge = clip(edge, axis_frame(inputs, side % 2, C)[2])
-                tl.store(boxes + row * 4 + side, edge, mask=wanted)
-
-    if bucket == 0:
+        total = _write_bucket(inputs, boxes, scores, labels, C)
+    if tl.program_id(0) == 0:
         tl.store(pointer(outputs[0], tl.int32) + tl.program_id(1), total)
-        for start in range(total, C.rows, block):
-            spare = start + lanes
+        for start in range(total, C.rows, PADDING_BLOCK):
+            spare = start + tl.arange(0, PADDING_BLOCK)
             tl.store(scores + spare, 0.0, mask=spare < C.rows)
             tl.store(labels + spare, -1, mask=spare < C.rows)
-            for side in tl.static_range(4):
-                tl.store(boxes + spare * 4 + side, 0.0, mask=spare < C.rows)
+            store_box(boxes, spare, (0.0, 0.0, 0.0, 0.0), spare < C.rows)
+
+
+@triton.jit
+def _write_bucket(
+    inputs: tl.tuple, boxes: tl.tensor, scores: tl.tensor, labels: tl.tensor, C: tl.constexpr
+) -> tl.tensor:
+    """Write the rows of this bucket's boxes, and return how many rows all buckets fill."""
+    spans, kept_keys = scratch(inputs, C.kept_spans, tl.int32, C), scratch(inputs, C.kept_keys, tl.int64, C)
+    firsts = tl.load(spans + tl.arange(0, C.buckets))
+    lengths = tl.load(spans + C.buckets + tl.arange(0, C.buckets))
+    first, count = tl.load(spans + tl.program_id(0)), tl.load(spans + C.buckets + tl.program_id(0))
+    right, bottom = axis_frame(inputs, 0, C)[2], axis_frame(inputs, 1, C)[2]
+    start = tl.zeros((), tl.int32)
+    while start < count:
+        places = start + tl.arange(0, C.merge_block)
+        keys = load_block(kept_keys + first, count, places)
+        x1, y1, x2, y2 = load_box(scratch(inputs, C.kept_boxes, tl.float32, C), first + places, places < count)
+        if C.clip == "after_nms":
+            x1, y1, x2, y2 = clip(x1, right), clip(y1, bottom), clip(x2, right), clip(y2, bottom)
+        row = places if C.buckets == 1 else _count_larger(keys, kept_keys + firsts, lengths)
+        wanted = (places < count) & (row < C.most_kept)
+        store_box(boxes, row, (x1, y1, x2, y2), wanted)
+        tl.store(scores + row, sigmoid(key_value(keys)) if C.scoring == "sigmoid" else key_value(keys), mask=wanted)
+        tl.store(labels + row, key_number(keys) // C.sites, mask=wanted)
+        start += C.merge_block
+        if start < count:
+            start = tl.where(tl.max(row, 0) < C.most_kept, start, count)
+    return tl.minimum(tl.sum(lengths, 0), C.most_kept)
+
+
+@triton.jit
+def _count_larger(keys: tl.tensor, lists: tl.tensor, lengths: tl.tensor) -> tl.tensor:
+    """For each of `keys`, how many are larger in all of `lists`, each of which is in descending order."""
+    low = tl.zeros((keys.shape[0], lists.shape[0]), tl.int32)
+    high = low + lengths[None, :]
+    longest = tl.max(lengths, 0)
+    while longest > 0:
+        middle = (low + high) >> 1
+        larger = tl.load(lists[None, :] + middle, mask=low < high, other=0) > keys[:, None]
+        low, high = tl.where(larger, middle + 1, low), tl.where(larger, high, middle)
+        longest >>= 1
+    return tl.sum(low, 1)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.errors import expect
-from boxwright.plugins.spec import FAR, OperatorSpec, starts
+from boxwright.plugins.spec import FAR, Level, OperatorSpec, starts
 
+WARP = 32  # threads
 ALIGNMENT = 16  # Bytes. Heads and the workspace must start on a multiple, as kernels load that much at once.
 
 
@@ -56,31 +57,37 @@ class Constants(NamedTuple):
     first_sites: tuple[int, ...]
     first_anchors: tuple[int, ...]
     quotas: tuple[int, ...]
-    first_slots: tuple[int, ...]
-    slots: int
-    first_pooled: tuple[int, ...]
     # How the work is cut up
+    group_classes: tuple[int, ...]
+    first_groups: tuple[int, ...]
+    first_pooled: tuple[int, ...]
     first_tiles: tuple[int, ...]
     tiles: tuple[int, ...]
     tile_sites: tuple[int, ...]
-    tile_classes: tuple[int, ...]
-    select_block: int
-    expand_sites: int
-    expand_classes: int
-    nms_block: int
-    merge_block: int
+    thread_sites: tuple[int, ...]
+    depth: int
+    unroll: int
+    select_threads: int
+    select_rows: int
+    few_candidates: int
+    bins: int
     buckets: int
+    chunk: int
+    nms_rows: int
+    merge_block: int
     # Byte offsets into one image's workspace, and its size
-    site_keys: int
+    lengths: int
     site_stats: int
-    site_boxes: int
-    live_keys: int
     pooled_keys: int
-    slot_keys: int
-    nms_keys: int
-    nms_state: int
+    crowded_keys: int
+    selected_keys: int
+    bucket_keys: int
+    chunk_keys: int
+    ranked_boxes: int
+    ranked_rivalries: int
     kept_keys: int
-    kept_counts: int
+    kept_boxes: int
+    kept_spans: int
     workspace: int
 
 
@@ -94,11 +101,19 @@ class Launch(NamedTuple):
 class Tiling:
     """Block sizes, all powers of two. They change speed and never results."""
 
-    scan_tile: int = 2048
-    select_block: int = 4096
-    nms_block: int = 1024
-    merge_block: int = 128
-    buckets: int = 8  # NMS programs per image, each with its share of the classes
+    depth: int = 16  # classes that a thread of the scan loads at once
+    thread_sites: int = 2  # sites that it loads them for
+    unroll: int = 1
+    level_groups: int = 65536  # A level's groups take more classes each until there are about this few of them.
+    select_threads: int = 512
+    select_rows: int = 4  # keys that each of them holds at once
+    few_candidates: int = 4096  # Crowded groups with no more in all are read again without finding a floor first.
+    bins: int = 256  # of the histograms that find a k-th best key
+    buckets: int = 32  # NMS programs an image, each with its share of the classes
+    chunk: int = 256  # candidates that one of them takes at once, and its threads
+    nms_rows: int = 8
+    merge_block: int = 32
+    merge_warps: int = 8
 
 
 @dataclass(frozen=True)
@@ -113,53 +128,62 @@ class Plan:
     @cached_property
     def launches(self) -> tuple[Launch, ...]:
         c = self.constants
-        merge = Launch("merge_buckets", c.buckets, 8)
+        merge = Launch("merge_buckets", c.buckets, self.tiling.merge_warps)
         if not c.most_kept:
             return (merge,)
         return (
-            Launch("scan_sites", sum(c.tiles), 1),
-            Launch("select_candidates", c.levels, 16),
-            Launch("suppress_bucket", c.buckets, 8),
+            Launch("clear_lists", 1, 1),
+            Launch("scan_groups", sum(c.tiles), 1),
+            Launch("select_candidates", c.levels, c.select_threads // WARP),
+            Launch("suppress_bucket", c.buckets, c.chunk // WARP),
             merge,
         )
 
-    def _scan_tile(self, cells: int, row: int) -> tuple[int, int]:
-        """Sites and classes that a warp loads at once. Its threads run along whichever is contiguous in memory."""
-        tile = self.tiling.scan_tile
-        if cells == 1:
-            return min(tile // row, 256), row
-        # Each thread makes 16-byte loads where the planes' alignment allows, and has all classes of its sites.
-        # Objectness masks each site by itself, so there the loads are single.
-        per_thread = (
-            1 if self.spec.scoring in ("objectness", "product") else math.gcd(cells, 8 if self.half_scores else 4)
-        )
-        sites = min(32 * max(per_thread, 2), tile // 2)
-        return sites, min(row, tile // sites, 16)
+    @cached_property
+    def _depth(self) -> int:
+        return min(self.tiling.depth, _power_of_two(self.spec.classes))
+
+    def _group_classes(self, level: Level) -> int:
+        """Classes in a group, a multiple of the depth. Small groups give a tight floor, and large ones short lists."""
+        steps = math.ceil(self.spec.classes / self._depth)
+        if self.spec.scoring == "softmax":  # Its sum needs all of a site's classes.
+            return steps * self._depth
+        groups_a_site = max(self.tiling.level_groups // level.sites, 1)
+        return math.ceil(steps / groups_a_site) * self._depth
+
+    def _thread_sites(self, level: Level) -> int:
+        """Neighbouring sites that a thread loads as one word, where the planes' alignment allows."""
+        if self.spec.scoring in ("objectness", "product"):  # Objectness masks each site by itself.
+            return 1
+        return math.gcd(level.cells, self.tiling.thread_sites)
 
     @cached_property
     def constants(self) -> Constants:
         spec, tiling, levels = self.spec, self.tiling, self.spec.levels
-        row = min(_power_of_two(spec.classes), 128, tiling.scan_tile // 2)
-        tile_sites, tile_classes = zip(*(self._scan_tile(level.cells, row) for level in levels), strict=True)
-        tiles = [math.ceil(level.sites / sites) for level, sites in zip(levels, tile_sites, strict=True)]
-        pooled = [min(quota, level.sites) * spec.classes for quota, level in zip(spec.quotas, levels, strict=True)]
-        slots, buckets = (
-            sum(spec.quotas),
-            min(tiling.buckets, 1 if spec.class_agnostic else _power_of_two(spec.classes)),
-        )
+        group_classes, thread_sites = tuple(map(self._group_classes, levels)), tuple(map(self._thread_sites, levels))
+        groups, tiles, pooled = [], [], []
+        for level, quota, group, sites in zip(levels, spec.quotas, group_classes, thread_sites, strict=True):
+            groups_a_site = math.ceil(spec.classes / group)
+            groups.append(level.sites * groups_a_site)
+            tiles.append(math.ceil(level.sites / (WARP * sites)) * groups_a_site)
+            most_pooled = max(groups[-1] + tiling.few_candidates, quota + (quota + 1) * group)
+            pooled.append(min(most_pooled, level.sites * spec.classes))
+        selected = sum(spec.quotas)
+        buckets = 1 if spec.class_agnostic else min(tiling.buckets, _power_of_two(spec.classes))
         edges = tuple(np.flatnonzero(np.diff(spec.wanted, prepend=False, append=False)).tolist())
-        expand_classes = min(row, tiling.select_block // 2)
         sizes = {
-            "site_keys": 8 * spec.sites,
-            "site_stats": 4 * spec.sites * {"objectness": 2, "product": 2, "softmax": 3}.get(spec.scoring, 1),
-            "site_boxes": 16 * spec.sites,
-            "live_keys": 8 * spec.sites,
+            "lengths": 8 * (len(levels) + 1),  # of each level's two lists, and of the selected keys
+            "site_stats": 4 * spec.sites * {"objectness": 1, "product": 1, "softmax": 2}.get(spec.scoring, 0),
             "pooled_keys": 8 * sum(pooled),
-            "slot_keys": 8 * slots,
-            "nms_keys": 8 * slots,
-            "nms_state": 8 * slots,
-            "kept_keys": 8 * buckets * spec.most_kept,
-            "kept_counts": 4 * buckets,
+            "crowded_keys": 8 * sum(groups),
+            "selected_keys": 8 * selected,
+            "bucket_keys": 8 * selected,
+            "chunk_keys": 8 * buckets * tiling.chunk,
+            "ranked_boxes": 16 * buckets * tiling.chunk,
+            "ranked_rivalries": 4 * buckets * tiling.chunk,
+            "kept_keys": 8 * selected,
+            "kept_boxes": 16 * selected,
+            "kept_spans": 8 * buckets,
         }
         padded = [-(-size // 256) * 256 for size in sizes.values()]
         expect(sum(padded) < 2**31, "nms_top_k", "a value whose GPU workspace is under 2 GiB an image", spec.nms_top_k)
@@ -199,19 +223,23 @@ class Plan:
             first_sites=spec.first_sites,
             first_anchors=spec.first_anchors,
             quotas=spec.quotas,
-            first_slots=starts(spec.quotas),
-            slots=slots,
+            group_classes=group_classes,
+            first_groups=starts(groups),
             first_pooled=starts(pooled),
             first_tiles=starts(tiles),
             tiles=tuple(tiles),
-            tile_sites=tile_sites,
-            tile_classes=tile_classes,
-            select_block=tiling.select_block,
-            expand_sites=tiling.select_block // expand_classes,
-            expand_classes=expand_classes,
-            nms_block=tiling.nms_block,
-            merge_block=tiling.merge_block,
+            tile_sites=tuple(WARP * sites for sites in thread_sites),
+            thread_sites=thread_sites,
+            depth=self._depth,
+            unroll=tiling.unroll,
+            select_threads=tiling.select_threads,
+            select_rows=tiling.select_rows,
+            few_candidates=tiling.few_candidates,
+            bins=tiling.bins,
             buckets=buckets,
+            chunk=tiling.chunk,
+            nms_rows=tiling.nms_rows,
+            merge_block=tiling.merge_block,
             **dict(zip(sizes, starts(padded), strict=True)),
             workspace=sum(padded),
         )

@@ -1,9 +1,10 @@
-"""What the Triton kernels share: addresses, sort keys, scores, and lists in the workspace.
+"""What the Triton kernels share: addresses, sort keys and scores.
 
 A key is a positive int64 that is larger for a larger value and, on a tie, for a lower number. 0 means none.
 
-No kernel uses atomics or reads what another program of its launch wrote, so every run gives the same bytes.
-Inside a program, a barrier stands between each write to the workspace and another thread's read of it.
+Programs take room in shared lists with atomic additions, so a list's order varies from run to run. Keys are unique,
+and every later step depends on their values alone, so every run gives the same outputs. No kernel reads what another
+program of its launch wrote, and inside a program a barrier stands between a write and another thread's read of it.
 """
 
 import triton
@@ -32,6 +33,15 @@ def head_pointer(address: tl.tensor, length: tl.tensor, half: tl.constexpr) -> t
 def scratch(inputs: tl.tuple, offset: tl.constexpr, dtype: tl.constexpr, C: tl.constexpr) -> tl.tensor:
     """The part of this program's image's workspace that starts at byte `offset`."""
     return pointer(pointer(inputs[3], tl.int8) + tl.program_id(1).to(tl.int64) * C.workspace + offset, dtype)
+
+
+@triton.jit
+def of_level(entries: tl.tuple, level: tl.tensor, dtype: tl.constexpr, C: tl.constexpr) -> tl.tensor:
+    """`entries[level]`, for a level that is known only when the kernel runs."""
+    entry = tl.cast(entries[0], dtype)
+    for index in tl.static_range(1, C.levels):
+        entry = tl.where(level == index, tl.cast(entries[index], dtype), entry)
+    return entry
 
 
 @triton.jit
@@ -97,38 +107,3 @@ def candidate_value(stored: tl.tensor, factor: tl.tensor, peak: tl.tensor, C: tl
     elif C.scoring == "softmax":
         stored = tl.div_rn(exp(stored - peak), factor)
     return stored
-
-
-@triton.jit
-def append(target: tl.tensor, count: tl.tensor, keys: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    """Add the wanted keys of a block to a list of `count`, and return its new length."""
-    ones = wanted.to(tl.int32)
-    tl.store(target + count + tl.cumsum(ones, 0) - 1, keys, mask=wanted)
-    return count + tl.sum(ones, 0)
-
-
-@triton.jit
-def clip(edge: tl.tensor, limit: tl.tensor) -> tl.tensor:
-    return tl.maximum(tl.minimum(edge, limit), 0.0)
-
-
-@triton.jit
-def axis_frame(inputs: tl.tuple, axis: tl.constexpr, C: tl.constexpr) -> tl.tuple:
-    """Along x (axis 0) or y: the input's padding, input pixels per original pixel, and the largest value."""
-    size = pointer(inputs[1], tl.float32) + tl.program_id(1) * (3 if C.frame == "im_info" else 2)
-    original = tl.load(size + 1 - axis)
-    if C.frame == "im_info":
-        pad, scale = tl.zeros((), tl.float32), tl.load(size + 2)
-        exact = tl.div_rn(original, scale)
-        original = tl.floor(exact) + (exact - tl.floor(exact) >= 0.5).to(tl.float32)
-    else:
-        side: tl.constexpr = C.input_height if axis else C.input_width
-        other_side: tl.constexpr = C.input_width if axis else C.input_height
-        fitted = tl.full((), side, tl.int32)
-        if C.frame == "letterbox":
-            other = tl.load(size + axis)
-            whole = tl.where(original > 1, tl.minimum(original, 65535.0), 1.0).to(tl.int32)
-            across = tl.where(other > 1, tl.minimum(other, 65535.0), 1.0).to(tl.int32)
-            fitted = tl.maximum(tl.minimum((2 * whole * other_side + across) // (2 * across), fitted), 1)
-        pad, scale = ((side - fitted) // 2).to(tl.float32), tl.div_rn(fitted.to(tl.float32), original)
-    return pad, scale, tl.where(original == original, original - C.extra, 0.0)

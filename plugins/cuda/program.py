@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
 
-from boxwright.errors import expect
+from boxwright.errors import UnavailableError, expect
 from boxwright.plugins.cuda import driver
 
 MAX_BATCH = 65535  # CUDA's limit on a grid's second axis
 # Triton ends each entry point with two pointers of its own, to scratch memory that these kernels do not use.
 TRITON_ARGUMENTS = (0, 0)
+# Kernels are stored with engines. Raise this whenever their arguments, or what those point to, change meaning.
+CALLING_CONVENTION = 1
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,13 @@ class Kernel:
     threads: int
     shared_bytes: int
     ptx: str
+    convention: int = 1  # The first engines did not record it.
+
+    def mismatch(self) -> str | None:
+        """Why this version of Boxwright cannot launch the kernel, or None if it can."""
+        if self.convention == CALLING_CONVENTION:
+            return None
+        return f"its kernels have calling convention {self.convention}, and this Boxwright has {CALLING_CONVENTION}"
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,9 @@ class LoadedKernels:
     """Kernels that take the same 64-bit arguments, in the CUDA context that is current when this is made."""
 
     def __init__(self, kernels: Sequence[Kernel]) -> None:
+        for kernel in kernels:
+            if reason := kernel.mismatch():
+                raise UnavailableError(f"The engine cannot run, as {reason}: build it again with `boxwright engine`.")
         self._kernels = kernels
         self._functions = [driver.Function(kernel.ptx, kernel.name, kernel.shared_bytes) for kernel in kernels]
 

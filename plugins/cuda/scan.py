@@ -1,7 +1,9 @@
-"""Launch 1 of 4: read the heads once, and reduce each site to its best candidate and its runner-up's value.
+"""Launches 1 and 2 of 5: read the heads once, and list the best candidate of each group that has one.
 
-A level's best k candidates all lie at the k sites with the best first candidates: any other has k better ones.
-Objectness bounds a site's scores, so class planes are read only where it passes the threshold.
+A *group* is a run of classes at one site. A level's best k candidates all lie in the k groups with the best first
+candidates, as any other has k better ones. A group whose runner-up also passes the threshold is *crowded*, and goes
+in a second list, so that the next launch can read it again. Most tiles have no candidate, and stop at a cheap test:
+the largest score, or the objectness, which bounds a site's scores.
 """
 
 import triton
@@ -21,10 +23,20 @@ from boxwright.plugins.cuda.primitives import (
 
 
 @triton.jit
-def scan_sites(
+def clear_lists(
     box_heads: tl.tuple, score_heads: tl.tuple, inputs: tl.tuple, outputs: tl.tuple, C: tl.constexpr
 ) -> None:
-    """One program a tile of sites. Each level gets its own code, so that its strides are constants."""
+    """Set the lengths of the shared lists to 0, as the workspace may hold anything."""
+    for start in range(0, C.levels + 1, 32):
+        places = start + tl.arange(0, 32)
+        tl.store(scratch(inputs, C.lengths, tl.int64, C) + places, 0, mask=places <= C.levels)
+
+
+@triton.jit
+def scan_groups(
+    box_heads: tl.tuple, score_heads: tl.tuple, inputs: tl.tuple, outputs: tl.tuple, C: tl.constexpr
+) -> None:
+    """One warp a tile, which is one group at each of a run of sites. Each level has its own code and constants."""
     for level in tl.static_range(C.levels):
         tile = tl.program_id(0) - C.first_tiles[level]
         if (tile >= 0) & (tile < C.tiles[level]):
@@ -36,63 +48,140 @@ def _scan_tile(address: tl.tensor, inputs: tl.tuple, tile: tl.tensor, level: tl.
     cells: tl.constexpr = C.cells[level]
     anchors: tl.constexpr = C.anchors[level]
     length: tl.constexpr = C.tile_sites[level]
-    depth: tl.constexpr = C.tile_classes[level]
+    group: tl.constexpr = C.group_classes[level]
+    groups: tl.constexpr = (C.classes + group - 1) // group
     # Sites are taken in memory order, which is by anchor and then by cell.
-    place = tile * length + tl.arange(0, length)
+    place = tile // groups * length + tl.arange(0, length)
     inside = place < cells * anchors
     anchor, cell = place // cells, place % cells
     head = head_pointer(address, anchors * cells * C.score_channels, C.half_scores)
-    planes = head + (anchor * C.score_channels + C.first_class) * cells + cell
+    offsets = (anchor * C.score_channels + C.first_class) * cells + cell
+    if cells > 1:  # Wider loads would make Triton spread a site's classes over several threads.
+        offsets = tl.max_contiguous(offsets, C.thread_sites[level])
+    planes = head + offsets
+    first_label = tile % groups * group
     cut = level_cut(inputs, level, C)
 
-    wanted = inside
     factor = tl.zeros((length,), tl.float32)
     peak = tl.zeros((length,), tl.float32)
     if C.scoring == "objectness" or C.scoring == "product":
         factor = chance(tl.load(planes - cells, mask=inside, other=0.0).to(tl.float32), C)
-        wanted = inside & (factor > cut)
-
-    best = tl.full((length,), -INFINITY, tl.float32)
-    second = tl.full((length,), -INFINITY, tl.float32)
-    best_label = tl.zeros((length,), tl.int32)
-    for first in range(0, C.classes, depth):
-        labels = first + tl.arange(0, depth)[:, None]
-        stored = tl.load(planes[None, :] + labels * cells, mask=wanted[None, :] & is_wanted(labels, C), other=-INFINITY)
-        stored = stored.to(tl.float32)
-        stored = tl.where(stored == stored, stored, -INFINITY)
-        top = tl.max(stored, 0)
-        top_label = tl.min(tl.where(stored == top[None, :], labels, C.classes), 0)
-        rest = tl.max(tl.where(labels == top_label[None, :], -INFINITY, stored), 0)
-        second = tl.maximum(tl.maximum(second, rest), tl.minimum(best, top))
-        best_label = tl.where(top > best, top_label, best_label)
-        best = tl.maximum(best, top)
-
+        bound = factor
+    else:
+        bound = _largest(planes, inside, first_label, level, C)
     if C.scoring == "softmax":
         background = tl.load(planes - cells, mask=inside, other=0.0).to(tl.float32)
-        peak = tl.where(background > best, background, best)
-        if C.class_ranges:  # The classes that the filter drops are still part of the softmax.
-            for first in range(0, C.classes, depth):
-                labels = first + tl.arange(0, depth)[:, None]
-                mask = inside[None, :] & (labels < C.classes)
-                stored = tl.load(planes[None, :] + labels * cells, mask=mask, other=-INFINITY).to(tl.float32)
-                peak = tl.maximum(peak, tl.max(tl.where(stored == stored, stored, -INFINITY), 0))
-        wanted = inside & (exp(best - peak) > cut)
-        total = exp(background - peak).to(tl.float64)  # So that the order of the sum does not matter.
-        for first in range(0, C.classes, depth):
-            labels = first + tl.arange(0, depth)[:, None]
-            mask = wanted[None, :] & (labels < C.classes)
-            stored = tl.load(planes[None, :] + labels * cells, mask=mask, other=0.0).to(tl.float32)
-            total += tl.sum(tl.where(mask, exp(stored - peak[None, :]), 0.0).to(tl.float64), 0)
-        factor = total.to(tl.float32)
+        peak = tl.where(background > bound, background, bound)
+        bound = exp(bound - peak)
+    likely = inside & (bound > cut)
 
-    value = candidate_value(best, factor, peak, C)
-    live = wanted & (value > cut)
-    key = make_key(value, (cell * anchors + anchor) * C.classes + best_label)
-    place += C.first_sites[level]
-    tl.store(scratch(inputs, C.site_keys, tl.int64, C) + place, tl.where(live, key, 0), mask=inside)
-    stats = scratch(inputs, C.site_stats, tl.float32, C) + place
-    tl.store(stats, candidate_value(second, factor, peak, C), mask=live)
-    if C.scoring != "plain" and C.scoring != "sigmoid":
-        tl.store(stats + C.sites, factor, mask=live)
-    if C.scoring == "softmax":
-        tl.store(stats + 2 * C.sites, peak, mask=live)
+    if tl.max(likely.to(tl.int32), 0) > 0:
+        if C.scoring == "softmax":
+            factor = _softmax_sum(planes, likely, background, peak, level, C)
+        # Sites that were read above are in the cache, and a mask would only split their loads.
+        read = likely if C.scoring == "objectness" or C.scoring == "product" else inside
+        best, label, second = _best_two(planes, read, first_label, level, C)
+        best, second = candidate_value(best, factor, peak, C), candidate_value(second, factor, peak, C)
+        second = tl.minimum(second, best)  # Rounding in exp could swap them, and the pool's size relies on this order.
+        site = cell * anchors + anchor
+        live = likely & (best > cut)
+        crowded = live & (second > cut)
+        _list_groups(inputs, site * C.classes + label, best, live, second, crowded, level, C)
+        stats = scratch(inputs, C.site_stats, tl.float32, C) + C.first_sites[level] + site
+        if C.scoring != "plain" and C.scoring != "sigmoid":
+            tl.store(stats, factor, mask=crowded)  # A site's groups all write the same value.
+        if C.scoring == "softmax":
+            tl.store(stats + C.sites, peak, mask=crowded)
+
+
+@triton.jit
+def _load_classes(planes: tl.tensor, labels: tl.tensor, mask: tl.tensor, cells: tl.constexpr) -> tl.tensor:
+    """Stored scores `[classes, sites]` as float32, with -inf outside `mask`."""
+    return tl.load(planes[None, :] + labels * cells, mask=mask, other=-INFINITY).to(tl.float32)
+
+
+@triton.jit
+def _column_max(stored: tl.tensor) -> tl.tensor:
+    """Each column's largest value that is not NaN, or -inf."""
+    top = tl.max(stored, 0)
+    return tl.where(top == top, top, -INFINITY)
+
+
+@triton.jit
+def _largest(
+    planes: tl.tensor, sites: tl.tensor, first_label: tl.tensor, level: tl.constexpr, C: tl.constexpr
+) -> tl.tensor:
+    """Each group's largest stored score that is not NaN, whether or not its class passes the filter."""
+    largest = tl.full(planes.shape, -INFINITY, tl.float32)
+    for step in tl.range(0, C.group_classes[level], C.depth, loop_unroll_factor=C.unroll):
+        labels = first_label + step + tl.arange(0, C.depth)[:, None]
+        mask = sites[None, :]
+        if C.classes % C.group_classes[level]:
+            mask &= labels < C.classes
+        largest = tl.maximum(largest, _column_max(_load_classes(planes, labels, mask, C.cells[level])))
+    return largest
+
+
+@triton.jit
+def _best_two(
+    planes: tl.tensor, sites: tl.tensor, first_label: tl.tensor, level: tl.constexpr, C: tl.constexpr
+) -> tl.tuple:
+    """Each group's best stored score, the lowest label that has it, and the best of its other classes."""
+    best = tl.full(planes.shape, -INFINITY, tl.float32)
+    second = tl.full(planes.shape, -INFINITY, tl.float32)
+    best_label = tl.zeros(planes.shape, tl.int32)
+    rows = tl.arange(0, C.depth)[:, None]
+    for step in range(0, C.group_classes[level], C.depth):
+        labels = first_label + step + rows
+        mask = sites[None, :]
+        if C.class_ranges or C.classes % C.group_classes[level]:
+            mask &= is_wanted(labels, C)
+        stored = _load_classes(planes, labels, mask, C.cells[level])
+        top = _column_max(stored)
+        top_row = tl.min(tl.where(stored == top[None, :], rows, C.depth), 0)
+        rest = _column_max(tl.where(rows == top_row[None, :], -INFINITY, stored))
+        second = tl.maximum(tl.maximum(second, rest), tl.minimum(best, top))
+        best_label = tl.where(top > best, first_label + step + top_row, best_label)
+        best = tl.maximum(best, top)
+    return best, best_label, second
+
+
+@triton.jit
+def _softmax_sum(
+    planes: tl.tensor, sites: tl.tensor, background: tl.tensor, peak: tl.tensor, level: tl.constexpr, C: tl.constexpr
+) -> tl.tensor:
+    """The sum of exp(logit - peak) over all of each site's classes, in float64 so that its order does not matter."""
+    total = exp(background - peak).to(tl.float64)
+    for step in range(0, C.classes, C.depth):
+        labels = step + tl.arange(0, C.depth)[:, None]
+        mask = sites[None, :] & (labels < C.classes)
+        powers = exp(_load_classes(planes, labels, mask, C.cells[level]) - peak[None, :])
+        total += tl.sum(tl.where(mask, powers, 0.0).to(tl.float64), 0)
+    return total.to(tl.float32)
+
+
+@triton.jit
+def _list_groups(
+    inputs: tl.tuple,
+    number: tl.tensor,
+    best: tl.tensor,
+    live: tl.tensor,
+    second: tl.tensor,
+    crowded: tl.tensor,
+    level: tl.constexpr,
+    C: tl.constexpr,
+) -> None:
+    """Add to the level's two lists. A crowded group's key has its runner-up's value and its best candidate's number.
+
+    The lists' lengths are the halves of one int64, so that one atomic addition takes room in both.
+    """
+    ones = live.to(tl.int32) + (crowded.to(tl.int32) << 16)
+    total = tl.sum(ones, 0)
+    if total > 0:
+        added = (total & 0xFFFF).to(tl.int64) + ((total >> 16).to(tl.int64) << 32)
+        before = tl.atomic_add(scratch(inputs, C.lengths, tl.int64, C) + level, added, sem="relaxed")
+        earlier = tl.cumsum(ones, 0) - ones
+        pool = scratch(inputs, C.pooled_keys, tl.int64, C) + C.first_pooled[level] + before.to(tl.int32)
+        tl.store(pool + (earlier & 0xFFFF), make_key(best, number), mask=live)
+        others = scratch(inputs, C.crowded_keys, tl.int64, C) + C.first_groups[level] + (before >> 32)
+        tl.store(others + (earlier >> 16), make_key(second, number), mask=crowded)

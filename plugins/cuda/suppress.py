@@ -1,7 +1,9 @@
-"""Launch 3 of 4: greedy NMS, with the classes dealt out to a few programs an image.
+"""Launch 4 of 5: greedy NMS, with the classes dealt out to buckets, and one program a bucket.
 
-Classes do not interact, so each program works alone, and none need keep more than `keep_top_k`. A turn keeps the
-best candidate still alive and tests the rest against it, so nothing is sorted and the cost follows the boxes kept.
+Classes do not interact, so each program works alone, and stops once it has kept `keep_top_k`. It takes its candidates
+a chunk at a time, best chunk first, with one thread for each. It decodes them, tests them against the boxes kept from
+earlier chunks, and ranks those left. Each turn then keeps the first that is alive, and tests the rest against it.
+
 With eta, each candidate carries its largest overlap, which only grows, and its class's threshold, which only falls:
 once the first exceeds the second, it would also be suppressed when its turn came.
 """
@@ -9,109 +11,147 @@ once the first exceeds the second, it would also be suppressed when its turn cam
 import triton
 import triton.language as tl
 
-from boxwright.plugins.cuda.primitives import INFINITY, LAST, append, key_number, pointer, scratch
+from boxwright.plugins.cuda.geometry import decode, load_box, overlap, store_box
+from boxwright.plugins.cuda.lists import LARGEST_KEY, append, block_places, copy_between, floor_of_best, load_block
+from boxwright.plugins.cuda.primitives import INFINITY, LAST, key_number, pointer, scratch
+
+RANK_ROWS = tl.constexpr(16)  # Keys that each thread compares its own with in one step.
 
 
 @triton.jit
 def suppress_bucket(
     box_heads: tl.tuple, score_heads: tl.tuple, inputs: tl.tuple, outputs: tl.tuple, C: tl.constexpr
 ) -> None:
-    """One program a bucket of classes. It lists the keys that it keeps, best first."""
-    block: tl.constexpr = C.nms_block
-    bucket, lanes = tl.program_id(0), tl.arange(0, block)
-    slots = scratch(inputs, C.slot_keys, tl.int64, C)
-    boxes = scratch(inputs, C.site_boxes, tl.float32, C)
+    """List the keys and boxes that this bucket keeps, best first, and note where that list starts and its length."""
+    bucket, lanes, places = tl.program_id(0), tl.arange(0, C.chunk), block_places(C.nms_rows, C.chunk)
     threshold = tl.load(pointer(inputs[2], tl.float32) + 1)
+    first, count = _gather_bucket(inputs, places, C)
+    own = scratch(inputs, C.bucket_keys, tl.int64, C) + first
+    kept_keys = scratch(inputs, C.kept_keys, tl.int64, C) + first
+    kept_boxes = scratch(inputs, C.kept_boxes, tl.float32, C) + 4 * first
 
-    # Buckets' lists lie end to end, so together they need only as much room as the slots.
-    earlier = tl.zeros((block,), tl.int32)
-    for start in range(0, C.slots, block):
-        found = tl.load(slots + start + lanes, mask=start + lanes < C.slots, other=0)
-        earlier += ((found > 0) & (key_number(found) // C.sites % C.buckets < bucket)).to(tl.int32)
-    offset = tl.sum(earlier, 0)
-    own = scratch(inputs, C.nms_keys, tl.int64, C) + offset
-    state = scratch(inputs, C.nms_state, tl.float32, C) + offset
-    count = tl.zeros((), tl.int32)
-    for start in range(0, C.slots, block):
-        found = tl.load(slots + start + lanes, mask=start + lanes < C.slots, other=0)
-        count = append(own, count, found, (found > 0) & (key_number(found) // C.sites % C.buckets == bucket))
-    tl.debug_barrier()
+    kept, visited = tl.zeros((), tl.int32), tl.zeros((), tl.int32)
+    ceiling = tl.full((), LARGEST_KEY, tl.int64)
+    while (visited < count) & (kept < C.most_kept):
+        chunk, length = own, count
+        if count > C.chunk:
+            chunk = scratch(inputs, C.chunk_keys, tl.int64, C) + bucket * C.chunk
+            floor = floor_of_best(own, count, visited + C.chunk, places, C.bins)
+            length = copy_between(own, count, floor, ceiling, chunk, places)
+            ceiling = floor - 1
+        visited += length
+        keys = load_block(chunk, length, lanes)
+        alive = keys > 0
+        rivalry = _rivalry(keys, C)
+        box = decode(box_heads, inputs, key_number(keys) % C.sites, alive, C)
+        worst = tl.full((C.chunk,), -INFINITY, tl.float32)
+        limit = tl.zeros((C.chunk,), tl.float32) + threshold
 
-    # The first block stays in registers. Any others, which few inputs have, are updated in the workspace.
-    keys = tl.load(own + lanes, mask=lanes < count, other=0)
-    held = _describe(keys, boxes, C)
-    worst = tl.full((block,), -INFINITY, tl.float32)
-    limit = tl.zeros((block,), tl.float32) + threshold
-    leaders = keys
-    for start in range(block, count, block):
-        places = start + lanes
-        leaders = tl.maximum(leaders, tl.load(own + places, mask=places < count, other=0))
-        if C.eta < 1:
-            tl.store(state + places, worst, mask=places < count)
-            tl.store(state + C.slots + places, limit, mask=places < count)
-    best = tl.max(leaders, 0)
-
-    kept_keys = scratch(inputs, C.kept_keys, tl.int64, C) + bucket * C.most_kept
-    kept = tl.zeros((), tl.int32)
-    while (best > 0) & (kept < C.most_kept):
-        tl.store(kept_keys + kept, best)
-        kept += 1
-        winner = _describe(best, boxes, C)
-        keys, worst, limit = _suppress(keys, held, worst, limit, best, winner, C)
-        leaders = keys
-        for start in range(block, count, block):
+        if kept > 0:
+            for row in tl.range(0, kept, loop_unroll_factor=4):
+                rivals = rivalry == _rivalry(tl.load(kept_keys + row), C)
+                winner = load_box(kept_boxes, row, True)
+                alive, worst, limit = _suppress(box, alive, worst, limit, winner, rivals, C)
             tl.debug_barrier()
-            places = start + lanes
-            more = tl.load(own + places, mask=places < count, other=0)
-            more_worst, more_limit = worst, limit  # Without eta these never change.
-            if C.eta < 1:
-                more_worst = tl.load(state + places, mask=places < count, other=0.0)
-                more_limit = tl.load(state + C.slots + places, mask=places < count, other=0.0)
-            rest = _describe(more, boxes, C)
-            more, more_worst, more_limit = _suppress(more, rest, more_worst, more_limit, best, winner, C)
+            length = append(chunk, 0, keys[None, :], alive[None, :])
             tl.debug_barrier()
-            tl.store(own + places, more, mask=places < count)
-            if C.eta < 1:
-                tl.store(state + places, more_worst, mask=places < count)
-                tl.store(state + C.slots + places, more_limit, mask=places < count)
-            leaders = tl.maximum(leaders, more)
-        best = tl.max(leaders, 0)
-    tl.store(scratch(inputs, C.kept_counts, tl.int32, C) + bucket, kept)
+
+        rank = _rank(keys, chunk, length)
+        rows, kept = _take_turns(inputs, box, rivalry, rank, alive, worst, limit, kept, C)
+        tl.store(kept_keys + rows, keys, mask=rows >= 0)
+        store_box(kept_boxes, rows, box, rows >= 0)
+        tl.debug_barrier()
+
+    spans = scratch(inputs, C.kept_spans, tl.int32, C)
+    tl.store(spans + bucket, first)
+    tl.store(spans + C.buckets + bucket, kept)
 
 
 @triton.jit
-def _describe(keys: tl.tensor, boxes: tl.tensor, C: tl.constexpr) -> tl.tuple:
-    """The label (0 for all, if NMS is class-agnostic), edges and area that keys stand for."""
-    number = key_number(keys)
-    box, alive = boxes + number % C.sites * 4, keys > 0
-    x1, y1 = tl.load(box, mask=alive, other=0.0), tl.load(box + 1, mask=alive, other=0.0)
-    x2, y2 = tl.load(box + 2, mask=alive, other=0.0), tl.load(box + 3, mask=alive, other=0.0)
-    area = tl.where((x2 < x1) | (y2 < y1), 0.0, (x2 - x1 + C.extra) * (y2 - y1 + C.extra))
-    return number // (LAST if C.class_agnostic else C.sites), x1, y1, x2, y2, area
+def _gather_bucket(inputs: tl.tuple, places: tl.tensor, C: tl.constexpr) -> tl.tuple:
+    """List this bucket's selected keys, and return where the list starts and its length.
+
+    The buckets' lists lie end to end, so together they need only as much room as the selected keys.
+    """
+    selected = scratch(inputs, C.selected_keys, tl.int64, C)
+    total = tl.load(scratch(inputs, C.lengths, tl.int64, C) + C.levels).to(tl.int32)
+    earlier = tl.zeros((C.chunk,), tl.int32)
+    for start in range(0, total, places.numel):
+        keys = load_block(selected, total, start + places)
+        earlier += tl.sum(((keys > 0) & (_bucket_of(keys, C) < tl.program_id(0))).to(tl.int32), 0)
+    first = tl.sum(earlier, 0)
+    own, count = scratch(inputs, C.bucket_keys, tl.int64, C) + first, tl.zeros((), tl.int32)
+    for start in range(0, total, places.numel):
+        keys = load_block(selected, total, start + places)
+        count = append(own, count, keys, (keys > 0) & (_bucket_of(keys, C) == tl.program_id(0)))
+    tl.debug_barrier()
+    return first, count
+
+
+@triton.jit
+def _rivalry(keys: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """Candidates can suppress each other where this is equal: their label, or 0 if NMS is class-agnostic."""
+    return (key_number(keys).to(tl.uint32) // C.sites).to(tl.int32) * (not C.class_agnostic)
+
+
+@triton.jit
+def _bucket_of(keys: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    return _rivalry(keys, C) & (C.buckets - 1)
+
+
+@triton.jit
+def _rank(keys: tl.tensor, listed: tl.tensor, length: tl.tensor) -> tl.tensor:
+    """For each key, how many of a list's keys are larger."""
+    rank = tl.zeros(keys.shape, tl.int32)
+    for start in range(0, length, RANK_ROWS):
+        for row in tl.static_range(RANK_ROWS):
+            rank += (load_block(listed, length, start + row) > keys).to(tl.int32)
+    return rank
+
+
+@triton.jit
+def _take_turns(
+    inputs: tl.tuple,
+    box: tl.tuple,
+    rivalry: tl.tensor,
+    rank: tl.tensor,
+    alive: tl.tensor,
+    worst: tl.tensor,
+    limit: tl.tensor,
+    kept: tl.tensor,
+    C: tl.constexpr,
+) -> tl.tuple:
+    """Greedy NMS within a chunk. Returns each candidate's row among the kept boxes, or -1, and their new count."""
+    ranked_boxes = scratch(inputs, C.ranked_boxes, tl.float32, C) + tl.program_id(0) * 4 * C.chunk
+    ranked_rivalries = scratch(inputs, C.ranked_rivalries, tl.int32, C) + tl.program_id(0) * C.chunk
+    store_box(ranked_boxes, rank, box, alive)
+    tl.store(ranked_rivalries + rank, rivalry, mask=alive)
+    tl.debug_barrier()
+    rows = tl.full(rank.shape, -1, tl.int32)
+    turn = tl.min(tl.where(alive, rank, LAST), 0)
+    while (turn < LAST) & (kept < C.most_kept):
+        rows = tl.where(alive & (rank == turn), kept, rows)
+        kept += 1
+        rivals, winner = rivalry == tl.load(ranked_rivalries + turn), load_box(ranked_boxes, turn, True)
+        alive, worst, limit = _suppress(box, alive & (rank != turn), worst, limit, winner, rivals, C)
+        turn = tl.min(tl.where(alive, rank, LAST), 0)
+    return rows, kept
 
 
 @triton.jit
 def _suppress(
-    keys: tl.tensor,
-    candidates: tl.tuple,
+    box: tl.tuple,
+    alive: tl.tensor,
     worst: tl.tensor,
     limit: tl.tensor,
-    best: tl.tensor,
     winner: tl.tuple,
+    rivals: tl.tensor,
     C: tl.constexpr,
 ) -> tl.tuple:
-    """Zero the key of the box just kept, and those that it suppresses."""
-    labels, x1, y1, x2, y2, areas = candidates
-    label, left, top, right, bottom, area = winner
-    width = tl.minimum(right, x2) - tl.maximum(left, x1) + C.extra
-    shared = width * (tl.minimum(bottom, y2) - tl.maximum(top, y1) + C.extra)
-    apart = (x1 > right) | (x2 < left) | (y1 > bottom) | (y2 < top)
-    if C.extra == 0:
-        apart |= shared == 0
-    overlap = tl.where(apart, 0.0, tl.div_rn(shared, area + areas - shared))
-    rivals = labels == label
+    """Which candidates outlive the kept box `winner`, with their largest overlaps and their thresholds after it."""
+    shared = overlap(box, winner, C)
     if C.eta < 1:
-        worst = tl.where(rivals, tl.maximum(worst, tl.where(overlap == overlap, overlap, INFINITY)), worst)
+        worst = tl.where(rivals, tl.maximum(worst, tl.where(shared == shared, shared, INFINITY)), worst)
         limit = tl.where(rivals & (limit > 0.5), limit * C.eta, limit)
-        overlap = worst
-    return tl.where((keys != best) & ((labels != label) | (overlap <= limit)), keys, 0), worst, limit
+        shared = worst
+    return alive & (~rivals | (shared <= limit)), worst, limit

@@ -32,7 +32,7 @@ def test_the_default_is_a_split_engine_with_its_kernels(engine, exported):
     file = EngineFile.read(engine)
     assert (file.mode, file.heads, file.card) == ("split", ("head_0", "head_1", "head_2"), OnnxFile.read(exported).card)
     assert len(file.plan) > exported.stat().st_size / 2
-    assert len(file.program.kernels) == 4 and all(".target sm_80\n" in kernel.ptx for kernel in file.program.kernels)
+    assert len(file.program.kernels) == 5 and all(".target sm_80\n" in kernel.ptx for kernel in file.program.kernels)
 
 
 def test_a_portable_engine_says_where_it_runs(exported, tmp_path, cli):

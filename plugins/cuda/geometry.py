@@ -1,0 +1,142 @@
+"""Boxes in the Triton kernels: decoding them, mapping them to the original image, and their overlap.
+
+A box is a tuple of four float32 tensors, xyxy. Every operation is rounded as in the reference.
+"""
+
+import triton
+import triton.language as tl
+
+from boxwright.plugins.cuda.primitives import exp, head_pointer, of_level, pointer, sigmoid
+
+
+@triton.jit
+def decode(box_heads: tl.tuple, inputs: tl.tuple, site: tl.tensor, valid: tl.tensor, C: tl.constexpr) -> tl.tuple:
+    """The boxes of sites, which are numbered across all levels, in the original image's pixels."""
+    level = tl.zeros_like(site)
+    for index in tl.static_range(1, C.levels):
+        level += (site >= C.first_sites[index]).to(tl.int32)
+    cells, anchors = of_level(C.cells, level, tl.int32, C), of_level(C.anchors, level, tl.int32, C)
+    site -= of_level(C.first_sites, level, tl.int32, C)
+    anchor, cell = site % anchors, site // anchors
+    head = head_pointer(of_level(box_heads, level, tl.int64, C), anchors * cells * C.box_channels, C.half_boxes)
+    raw = head + anchor * C.box_channels * cells + cell
+    # The loads come first, so that their waits for memory overlap.
+    x = tl.load(raw, mask=valid, other=1.0).to(tl.float32)
+    y = tl.load(raw + cells, mask=valid, other=1.0).to(tl.float32)
+    width = tl.load(raw + 2 * cells, mask=valid, other=1.0).to(tl.float32)
+    height = tl.load(raw + 3 * cells, mask=valid, other=1.0).to(tl.float32)
+    if C.coding != "decoded":
+        table = pointer(inputs[0], tl.float32)
+        left, top, right, bottom = load_box(table, of_level(C.first_anchors, level, tl.int32, C) + anchor, valid)
+        columns, reach = of_level(C.widths, level, tl.int32, C), of_level(C.scale_xys, level, tl.float32, C)
+        x_stride, y_stride = of_level(C.x_strides, level, tl.float32, C), of_level(C.y_strides, level, tl.float32, C)
+        x, width = _decode_axis(x, width, left, right, cell % columns, x_stride, reach, C)
+        y, height = _decode_axis(y, height, top, bottom, cell // columns, y_stride, reach, C)
+    x1, x2 = _original_edges(inputs, x, width, 0, C)
+    y1, y2 = _original_edges(inputs, y, height, 1, C)
+    return x1, y1, x2, y2
+
+
+@triton.jit
+def _decode_axis(
+    centre: tl.tensor,
+    size: tl.tensor,
+    anchor_start: tl.tensor,
+    anchor_end: tl.tensor,
+    cell: tl.tensor,
+    stride: tl.tensor,
+    reach: tl.tensor,
+    C: tl.constexpr,
+) -> tl.tuple:
+    """Along one axis, a head's centre and size as input pixels."""
+    step, anchor_size = cell.to(tl.float32), anchor_end - anchor_start + C.extra
+    if C.coding != "deltas":
+        centre = (sigmoid(centre) * reach - (reach - 1.0) * 0.5 + step) * stride
+    else:
+        centre = centre * anchor_size + (anchor_start + step * stride + anchor_size * 0.5)
+    if C.coding == "yolo_squared":
+        root = 2.0 * sigmoid(size)
+        size = root * root * anchor_size
+    else:
+        size = exp(tl.where(size > C.max_log_size, C.max_log_size, size)) * anchor_size
+    return centre, size
+
+
+@triton.jit
+def _original_edges(
+    inputs: tl.tuple, centre: tl.tensor, size: tl.tensor, axis: tl.constexpr, C: tl.constexpr
+) -> tl.tuple:
+    """Along one axis, a box's two edges in the original image, as NMS compares them."""
+    pad, scale, limit = axis_frame(inputs, axis, C)
+    start = _finite(tl.div_rn(centre - size * 0.5 - pad, scale), C)
+    end = _finite(tl.div_rn(centre + size * 0.5 - C.extra - pad, scale), C)
+    if C.clip == "before_nms":
+        start, end = clip(start, limit), clip(end, limit)
+    return start, end
+
+
+@triton.jit
+def _finite(edge: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    return tl.where(edge == edge, tl.maximum(tl.minimum(edge, C.far), -C.far), 0.0)
+
+
+@triton.jit
+def load_box(boxes: tl.tensor, row: tl.tensor, valid: tl.tensor) -> tl.tuple:
+    """Rows of a `[n, 4]` table."""
+    first = boxes + 4 * row
+    x1, y1 = tl.load(first, mask=valid, other=0.0), tl.load(first + 1, mask=valid, other=0.0)
+    x2, y2 = tl.load(first + 2, mask=valid, other=0.0), tl.load(first + 3, mask=valid, other=0.0)
+    return x1, y1, x2, y2
+
+
+@triton.jit
+def store_box(boxes: tl.tensor, row: tl.tensor, box: tl.tuple, valid: tl.tensor) -> None:
+    for side in tl.static_range(4):
+        tl.store(boxes + 4 * row + side, box[side], mask=valid)
+
+
+@triton.jit
+def _area(box: tl.tuple, C: tl.constexpr) -> tl.tensor:
+    x1, y1, x2, y2 = box
+    return tl.where((x2 < x1) | (y2 < y1), 0.0, (x2 - x1 + C.extra) * (y2 - y1 + C.extra))
+
+
+@triton.jit
+def overlap(box: tl.tuple, other: tl.tuple, C: tl.constexpr) -> tl.tensor:
+    """Intersection over union. It is 0 across any gap, and may be negative or NaN for inverted boxes."""
+    x1, y1, x2, y2 = box
+    left, top, right, bottom = other
+    width = tl.minimum(right, x2) - tl.maximum(left, x1) + C.extra
+    shared = width * (tl.minimum(bottom, y2) - tl.maximum(top, y1) + C.extra)
+    apart = (x1 > right) | (x2 < left) | (y1 > bottom) | (y2 < top)
+    if C.extra == 0:
+        apart |= shared == 0
+    # A GPU divides 0 by a slow routine, so boxes that are apart divide 1.
+    return tl.where(apart, 0.0, tl.div_rn(tl.where(apart, 1.0, shared), _area(other, C) + _area(box, C) - shared))
+
+
+@triton.jit
+def clip(edge: tl.tensor, limit: tl.tensor) -> tl.tensor:
+    return tl.maximum(tl.minimum(edge, limit), 0.0)
+
+
+@triton.jit
+def axis_frame(inputs: tl.tuple, axis: tl.constexpr, C: tl.constexpr) -> tl.tuple:
+    """Along x (axis 0) or y: the input's padding, input pixels per original pixel, and the largest value."""
+    size = pointer(inputs[1], tl.float32) + tl.program_id(1) * (3 if C.frame == "im_info" else 2)
+    original = tl.load(size + 1 - axis)
+    if C.frame == "im_info":
+        pad, scale = tl.zeros((), tl.float32), tl.load(size + 2)
+        exact = tl.div_rn(original, scale)
+        original = tl.floor(exact) + (exact - tl.floor(exact) >= 0.5).to(tl.float32)
+    else:
+        side: tl.constexpr = C.input_height if axis else C.input_width
+        other_side: tl.constexpr = C.input_width if axis else C.input_height
+        fitted = tl.full((), side, tl.int32)
+        if C.frame == "letterbox":
+            other = tl.load(size + axis)
+            whole = tl.where(original > 1, tl.minimum(original, 65535.0), 1.0).to(tl.int32)
+            across = tl.where(other > 1, tl.minimum(other, 65535.0), 1.0).to(tl.int32)
+            fitted = tl.maximum(tl.minimum((2 * whole * other_side + across) // (2 * across), fitted), 1)
+        pad, scale = ((side - fitted) // 2).to(tl.float32), tl.div_rn(fitted.to(tl.float32), original)
+    return pad, scale, tl.where(original == original, original - C.extra, 0.0)
