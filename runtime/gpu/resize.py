@@ -71,8 +71,12 @@ def _taps(place: tl.tensor, length: tl.tensor, stride: tl.tensor, start: tl.tens
     """Along one axis: the byte offsets of the two source pixels, their weights out of 2048, and where there are any."""
     source, fitted = tl.load(length).to(tl.int32), tl.load(start + 2).to(tl.int32)
     place -= tl.load(start).to(tl.int32)
-    scale = 1.0 / (fitted.to(tl.float64) / source.to(tl.float64))
-    centre = ((place.to(tl.float64) + 0.5) * scale - 0.5).to(tl.float32)
+    # The centre in the source is this fraction as a float32. Past 2**24 the numerator is not one, so it is cut down.
+    numerator, denominator = (2 * place + 1) * source - fitted, 2 * fitted
+    whole = tl.where(numerator < 2**24, 0, numerator // denominator)
+    centre = whole.to(tl.float32) + tl.div_rn(
+        (numerator - whole * denominator).to(tl.float32), denominator.to(tl.float32)
+    )
     before, share = tl.floor(centre).to(tl.int32), centre - tl.floor(centre)
     if snaps:  # Past the first and last centres, OpenCV takes one column whole, but blends a row with itself.
         share = tl.where((before < 0) | (before >= source - 1), 0.0, share)

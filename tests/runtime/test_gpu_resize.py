@@ -69,4 +69,4 @@ def test_arrays_are_taken_where_they_lie():
 def test_compiles_with_exact_arithmetic(sm):
     ptx = compile_resize(one_box_card("letterbox", (416, 416)), sm).ptx
     assert f".target sm_{sm}" in ptx and len(re.findall(r"\.param \.u64", ptx)) == 4
-    assert "div.rn.f64" in ptx and not re.search(r"\bfma\.|\b(add|sub|mul)\.f(32|64)", ptx)
+    assert "div.rn.f32" in ptx and "f64" not in ptx and not re.search(r"\bfma\.|\b(add|sub|mul)\.f(32|64)", ptx)
