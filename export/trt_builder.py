@@ -1,18 +1,15 @@
 """The calls into TensorRT's builder. One sequence serves TensorRT 10.3 to 11 and TensorRT-RTX."""
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
 import onnx
 from tqdm import tqdm
 
-from boxwright.errors import InputError
-from boxwright.files import write_atomically
 from boxwright.runtime.onnx_file import THRESHOLDS
+from boxwright.runtime.trt_caches import read_cache, write_cache
 from boxwright.runtime.trt_library import Library
 from boxwright.signals import postponing_stops
 
@@ -55,14 +52,12 @@ def build_plan(
 @contextmanager
 def _timing_cache(config: Any, name: str) -> Iterator[None]:
     """Keep TensorRT's timings of layers between builds, in the user's cache folder."""
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "boxwright", name)
-    cache = config.create_timing_cache(path.read_bytes() if path.is_file() else b"")
+    cache = config.create_timing_cache(read_cache(name))
     if cache is None or not config.set_timing_cache(cache, False):  # It is damaged, or from another GPU.
         cache = config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)
     yield
-    with suppress(InputError):  # A read-only home costs only time.
-        write_atomically({path: bytes(config.get_timing_cache().serialize())})
+    write_cache(name, bytes(config.get_timing_cache().serialize()))
 
 
 def _progress_monitor(trt: ModuleType, bar: Any, stops: list[int]) -> Any:

@@ -1,5 +1,7 @@
 """A TensorRT or TensorRT-RTX engine, in any of the three modes."""
 
+import hashlib
+import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from boxwright.runtime.backends.base import LoadOptions
 from boxwright.runtime.engine_file import EngineFile
 from boxwright.runtime.gpu.pipeline import GpuBackend, compile_operator
 from boxwright.runtime.onnx_file import IMAGE_SIZES, IMAGES
+from boxwright.runtime.trt_caches import read_cache, write_cache
 from boxwright.runtime.trt_library import load_library
 
 
@@ -39,12 +42,13 @@ class EngineBackend(GpuBackend):
         if file.mode == "plugin":
             tensorrt_plugin.register(trt)
         self._context: Any = None  # Attributes are freed in this order, and it must go before all that it uses.
+        self._compiled: Any = None  # TensorRT-RTX's cache of the kernels that it compiles
         with gpu.current():
-            runtime = trt.Runtime(self._library.logger)
+            runtime = self._library.start(trt.Runtime)
             self._engine = check(runtime.deserialize_cuda_engine(file.plan), "load the engine")
             self._runtime = runtime
             if file.library == "tensorrt_rtx":
-                self._start_rtx_context()
+                self._start_rtx_context(path)
             else:
                 self._context = check(self._engine.create_execution_context(), "make an execution context")
 
@@ -60,7 +64,7 @@ class EngineBackend(GpuBackend):
         for name in self._tensors:
             check(self._context.set_tensor_address(name, self.addresses[name]), f"bind {name}")
 
-    def _start_rtx_context(self) -> None:
+    def _start_rtx_context(self, path: Path) -> None:
         """Our TensorRT-RTX engines allocate nothing themselves, which is what lets a CUDA graph capture them."""
         trt, self._settings = self._library.trt, self._engine.create_runtime_config()
         self._settings.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
@@ -68,6 +72,12 @@ class EngineBackend(GpuBackend):
         self._settings.dynamic_shapes_kernel_specialization_strategy = (
             trt.DynamicShapesKernelSpecializationStrategy.EAGER
         )
+        # The cache is named for the engine's path, so that building an engine again leaves no file behind.
+        self._cache_name = f"runtime-{hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]}.cache"
+        self._compiled = self._library.check(self._settings.create_runtime_cache(), "make a runtime cache")
+        if stored := read_cache(self._cache_name):
+            self._compiled.deserialize(stored)  # It stays empty if that is from another GPU, driver or version.
+        self._library.check(self._settings.set_runtime_cache(self._compiled), "use its runtime cache")
         self._context = self._library.check(
             self._engine.create_execution_context(self._settings), "make an execution context"
         )
@@ -81,6 +91,11 @@ class EngineBackend(GpuBackend):
 
     def queue_network(self) -> None:
         self._library.check(self._context.execute_async_v3(self.stream.handle), "run the engine")
+
+    def after_first_run(self) -> None:
+        """TensorRT-RTX has now compiled its kernels for this batch size."""
+        if self._compiled is not None:
+            write_cache(self._cache_name, bytes(self._compiled.serialize()))
 
     def can_capture(self) -> bool:
         """A portable engine's loop waits for the host."""

@@ -76,6 +76,7 @@ class GpuBackend(Backend):
         self._head_layouts = {name: (shape, heads[name]) for name, shape in zip(heads, spec.head_shapes, strict=False)}
         self._lock, self._batch = threading.Lock(), 0
         self._graph: driver.Graph | None = None
+        self._batches_run: set[int] = set()
         sizes = {IMAGES: 3 * math.prod(card.size), WORKSPACE: program.workspace_bytes if program else 0}
         sizes |= {
             name: math.prod(shape) * np.dtype(kind).itemsize for name, (shape, kind) in self._head_layouts.items()
@@ -105,6 +106,9 @@ class GpuBackend(Backend):
 
     @abstractmethod
     def queue_network(self) -> None: ...
+
+    def after_first_run(self) -> None:
+        """Called once for each batch size, when the network has been queued at it."""
 
     def can_capture(self) -> bool:
         """Whether `queue_network`, having run once at this batch size, only queues work."""
@@ -142,6 +146,9 @@ class GpuBackend(Backend):
                 self.set_batch(batch)
                 self._queue(batch, lap)
                 self._batch = batch
+                if batch not in self._batches_run:
+                    self._batches_run.add(batch)
+                    self.after_first_run()
             elif lap is None and (graph := self._captured(batch)):
                 graph.launch()
             else:
