@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from boxwright.datasets import Dataset, Sample, read_dataset
@@ -13,10 +14,11 @@ from boxwright.datasets.shapes import draw_shapes
 from boxwright.errors import OnError
 from boxwright.files import StrPath
 from boxwright.runtime.image_files import find_images, is_image_name
-from boxwright.runtime.images import ImageSource, one_or_many
+from boxwright.runtime.images import ImageSource, Pixels, one_or_many
 
 Data = StrPath | Iterable[ImageSource]
 GENERATED = 16
+BLANK_SPREAD = 2  # grey levels
 
 
 class Images(NamedTuple):
@@ -47,3 +49,13 @@ def images_of(
         return Images(find_images(data))
     _, samples = dataset.split(split or (preferred if preferred in dataset.splits else None))
     return Images([sample.path for sample in samples], dataset, samples)
+
+
+def is_blank(image: Pixels) -> bool:
+    """Whether the image is all but one flat colour, so that it exercises next to nothing of a network."""
+    return bool(cv2.meanStdDev(image)[1].max() < BLANK_SPREAD)
+
+
+def is_grey(image: Pixels) -> bool:
+    """Whether the image is the same in RGB as in BGR."""
+    return np.array_equal(image[..., 0], image[..., 2])

@@ -1,11 +1,41 @@
 """The result of a parity check."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 HUGE = float(np.finfo(np.float32).max)  # stands for a difference that is not finite, which JSON cannot hold
+
+
+def differences(expected: Any, got: Any) -> NDArray[np.float64]:
+    """The size of each difference between two arrays, with `HUGE` where either is not finite."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nan_to_num(np.abs(got - expected.astype(np.float64)), nan=HUGE, posinf=HUGE))
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One difference between the models, and the most that it may be in either direction."""
+
+    name: str
+    value: float
+    limit: float
+    unit: str = ""  # `%` shows a fraction as a percentage.
+
+    @property
+    def used(self) -> float:
+        """The share of the limit that the value takes. Above 1, it fails."""
+        if not self.limit:
+            return math.inf if self.value else 0.0
+        return abs(self.value) / self.limit
+
+    def __str__(self) -> str:
+        if self.unit == "%":
+            return f"{self.name}: {self.value:.2%} (limit {self.limit:.2%})"
+        return f"{self.name}: {f'{self.value:.3g} {self.unit}'.strip()} (limit {self.limit:.3g})"
 
 
 @dataclass
@@ -14,35 +44,43 @@ class Stage:
 
     name: str
     compared: bool = False  # A portable engine shows no heads.
-    largest_difference: float = 0.0
+    largest_difference: float = 0.0  # in the stage's own values; for boxes, in pixels
     problem: str | None = None  # the first mismatch
+    summary: str = ""  # what was compared
+    measures: list[Measure] = field(default_factory=list)
 
     def fail(self, problem: str) -> None:
         self.compared, self.problem = True, self.problem or problem
 
-    def measure(self, expected: Any, got: Any, tolerance: float, image: str, overall: bool = False) -> None:
-        """Each value may differ by `tolerance` x (1 + its size), or with `overall`, their root mean squares may."""
-        if expected.shape != got.shape:
-            return self.fail(f"the reference has shape {list(expected.shape[1:])} and the model {list(got.shape[1:])}")
-        expected = expected.astype(np.float64)
-        difference = np.nan_to_num(np.abs(got - expected), nan=HUGE, posinf=HUGE)
-        self.compared, self.largest_difference = True, max(self.largest_difference, float(difference.max()))
-        sizes = [np.sqrt(np.square(values).mean()) if overall else np.abs(values) for values in (difference, expected)]
-        if not (sizes[0] <= tolerance * (1 + sizes[1])).all():
-            self.fail(f"values differ by up to {difference.max():.3g} on {image}")
+    def hold_to(self, measures: list[Measure]) -> None:
+        """Record `measures`, and fail if any is over its limit."""
+        self.measures += measures
+        worst = max(measures, key=lambda measure: measure.used)
+        if worst.used > 1:
+            self.fail(str(worst))
+
+    def __str__(self) -> str:
+        lines = [f"DIFFERS: {self.problem}"] if self.problem else []
+        if self.summary:
+            lines += [self.summary, *(f"  {measure}" for measure in self.measures)]
+        return f"{self.name:8} " + f"\n{'':8} ".join(lines or ["not compared"])
 
 
 @dataclass
 class ParityReport:
-    """It is true when the models agree."""
+    """It is true when the models agree, on enough evidence."""
 
     stages: list[Stage]
-    precision: str = "fp32"  # the lower of the two models', which sets the tolerances
+    precision: str = "fp32"  # the lower of the two models', which sets the limits
     images: int = 0
-    boxes: int = 0  # that both models found
+    boxes: int = 0  # above the score threshold, that both models found
+    candidates: int = 0  # below it, that both found and that were compared for want of better
+    reference_boxes: int = 0  # above the score threshold
+    model_boxes: int = 0
     largest_score_difference: float = 0.0
-    agreement: float | None = None  # in place of those two, for a portable engine below FP32
     close_calls: list[str] = field(default_factory=list)  # boxes of only one model, which a threshold or a tie explains
+    not_shown: list[str] = field(default_factory=list)  # what these images and models leave open
+    too_little_evidence: str | None = None  # If nothing differs but too little could have, this says what to give.
 
     @property
     def first_mismatch(self) -> str | None:
@@ -51,7 +89,7 @@ class ParityReport:
 
     @property
     def passed(self) -> bool:
-        return self.first_mismatch is None
+        return self.first_mismatch is None and self.too_little_evidence is None
 
     def __bool__(self) -> bool:
         return self.passed
@@ -60,21 +98,14 @@ class ParityReport:
         return {"passed": self.passed, "first_mismatch": self.first_mismatch, **asdict(self)}
 
     def __str__(self) -> str:
-        lines = []
-        for stage in self.stages:
-            result = f"same, within {stage.largest_difference:.2g}" if stage.compared else "not shown by both models"
-            lines.append(f"{stage.name:8} {f'DIFFERS: {stage.problem}' if stage.problem else result}")
-        if not self.passed:
+        lines = [str(stage) for stage in self.stages]
+        if self.first_mismatch:
             return "\n".join([*lines, f"Parity failed: the first stage that differs is {self.first_mismatch}."])
+        if self.too_little_evidence:
+            return "\n".join([*lines, self.too_little_evidence])
         lines += [f"close call: {call}" for call in self.close_calls]
-        if not self.boxes:
-            lines.append("The models share no box, so the last stage shows little: lower --score-threshold.")
-        scores = f", with scores within {self.largest_score_difference:.2g}" if self.boxes else ""
-        if self.agreement is not None:
-            lines[len(self.stages) - 1], scores = f"boxes    agreement {self.agreement:.3f}", ""
-        return "\n".join(
-            [
-                *lines,
-                f"Parity passed at {self.precision} tolerances on {self.images} images and {self.boxes} boxes{scores}.",
-            ]
-        )
+        lines += [f"not shown: {gap}" for gap in self.not_shown]
+        evidence = f"{self.images} images and {self.boxes} boxes"
+        if self.candidates:
+            evidence += f", with {self.candidates} candidates below the score threshold"
+        return "\n".join([*lines, f"Parity passed at {self.precision} tolerances on {evidence}."])

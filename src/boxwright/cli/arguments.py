@@ -108,6 +108,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(
         "parity", "compare two models stage by stage", "--weights", "--device", *THRESHOLDS, "--split", "--json"
     )
+    add("--names", metavar="FILE", help="class names for the reference, if the model was exported with --names")
     add("reference", metavar="REFERENCE", help=MODEL)
     add("model", metavar="MODEL", help=MODEL)
     add("data", metavar="DATA", help=f"{DATA}; the images need no labels")

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from boxwright.cli.arguments import given
+from boxwright.cli.parity import status_of
 from boxwright.cli.skipped import Skipped
 from boxwright.export import build_engine, check_parity
 from boxwright.export.images import images_of
@@ -21,5 +22,7 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
         )
         return 0
     report = check_parity(arguments.model, arguments.output, images, on_error=skipped)
+    if arguments.data is None:
+        report.not_shown.append("anything on your own images, as these are generated ones (give --data)")
     print(report)
-    return int(not report)
+    return status_of(report)

@@ -5,11 +5,19 @@ from argparse import Namespace
 
 from boxwright.cli.arguments import given
 from boxwright.cli.skipped import Skipped
-from boxwright.export import check_parity
+from boxwright.errors import InputError
+from boxwright.export import ParityReport, check_parity
 
 
 def run(arguments: Namespace, skipped: Skipped) -> int:
-    options = given(arguments, "split", "score_threshold", "iou_threshold", "weights", "device")
+    options = given(arguments, "split", "score_threshold", "iou_threshold", "weights", "names", "device")
     report = check_parity(arguments.reference, arguments.model, arguments.data, on_error=skipped, **options)
     print(json.dumps({**report.to_record(), "errors": list(skipped.messages)}) if arguments.json else report)
+    return status_of(report)
+
+
+def status_of(report: ParityReport) -> int:
+    """1 for a mismatch, and 0 for a pass. Images that show too little are bad input."""
+    if report.too_little_evidence:
+        raise InputError(report.too_little_evidence)
     return int(not report)
