@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from boxwright.errors import InputError, expect
-from boxwright.files import StrPath, existing_file, read_text, write_atomically
+from boxwright.files import StrPath, existing_file, read_text, replacing, write_atomically
 from boxwright.plugins.cuda.program import Kernel, Program
 from boxwright.runtime.card import ModelCard
 
@@ -51,12 +52,24 @@ class EngineFile:
         return self.resize.mismatch()  # All of an engine's kernels were compiled together.
 
     def write(self, path: StrPath) -> None:
+        """Write both files so that, whenever the process is killed, `read` gives the earlier engine or this one.
+
+        Two files cannot be replaced at once. So while the plan is replaced, the JSON file describes both plans.
+        """
         fields = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         fields["plan_sha256"] = hashlib.sha256(self.plan).hexdigest()
         fields["card"] = json.loads(self.card.to_json())
         fields["program"] = self.program and json.loads(self.program.to_json())
         fields["resize"] = asdict(self.resize)
-        write_atomically({Path(path): self.plan, sidecar_path(path): json.dumps(fields, indent=1).encode()})
+        sidecar, earlier = sidecar_path(path), {}
+        with suppress(OSError, ValueError, KeyError, TypeError):  # There may be no earlier engine, or a broken one.
+            earlier = {"earlier": _fields_of(existing_file(path).read_bytes(), path)}
+        with replacing(Path(path)) as partial:
+            partial.write_bytes(self.plan)
+            write_atomically({sidecar: json.dumps({**fields, **earlier}, indent=1).encode()})
+        if earlier:
+            with suppress(InputError):  # This only tidies up: the new engine is whole already.
+                write_atomically({sidecar: json.dumps(fields, indent=1).encode()})
 
     @classmethod
     def read(cls, path: StrPath) -> "EngineFile":
@@ -64,19 +77,28 @@ class EngineFile:
         if not sidecar.is_file():
             raise InputError(f"{path} needs its model card, {sidecar}: copy both files that `boxwright engine` wrote.")
         try:
-            fields = json.loads(read_text(sidecar))
+            fields = _fields_of(plan, path)
             card = ModelCard.from_json(json.dumps(fields["card"]), sidecar)
             program = fields["program"] and Program.from_json(json.dumps(fields["program"]))
             plain = {name: fields[name] for name in _PLAIN_FIELDS}
             plain.update(sms=tuple(map(int, plain["sms"])), heads=tuple(plain["heads"]))
-            checksum, resize = fields["plan_sha256"], Kernel(**fields["resize"])
+            resize = Kernel(**fields["resize"])
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{sidecar} is cut off or damaged: build the engine again.") from error
-        if hashlib.sha256(plan).hexdigest() != checksum:
-            raise InputError(f"{path} is cut off, or {sidecar} belongs to another engine: build the engine again.")
         return cls(plan=plan, card=card, program=program, resize=resize, **plain)
+
+
+def _fields_of(plan: bytes, path: StrPath) -> dict[str, Any]:
+    """What the JSON file beside `path` says of `plan`. It describes two plans if `write` was killed."""
+    sidecar, checksum = sidecar_path(path), hashlib.sha256(plan).hexdigest()
+    latest = dict(json.loads(read_text(sidecar)))
+    earlier = latest.pop("earlier", latest)
+    for fields in (latest, earlier):
+        if fields["plan_sha256"] == checksum:
+            return dict(fields)
+    raise InputError(f"{path} is cut off, or {sidecar} belongs to another engine: build the engine again.")
 
 
 _PLAIN_FIELDS = ("mode", "library", "version", "sms", "max_batch", "heads", "source")
