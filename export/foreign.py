@@ -18,7 +18,7 @@ from boxwright.plugins.onnx_body import OPSET
 from boxwright.plugins.spec import OP_TYPE
 from boxwright.runtime import ModelCard
 from boxwright.runtime.backends.base import Floats, HostBackend
-from boxwright.runtime.backends.onnx_runtime import NAME, open_session
+from boxwright.runtime.backends.onnx_runtime import open_session, runtime_name
 from boxwright.runtime.images import Pixels
 from boxwright.runtime.onnx_file import read_onnx
 from boxwright.runtime.preprocess import normalise
@@ -30,7 +30,7 @@ TOP_K = {"nms_top_k": 30_000, "keep_top_k": 300}  # the limits that these models
 class ForeignModel(HostBackend):
     """The file as its authors wrote it. As a back end, it is the reference that parity holds the export to."""
 
-    max_batch, description = 1, f"{NAME} (CPU provider), unchanged, and the Numba kernel"
+    max_batch = 1
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class ForeignModel(HostBackend):
         names: StrPath | None = None,
     ) -> None:
         expect(layout is None or layout in get_args(Layout), "layout", f"one of {get_args(Layout)}", repr(layout))
+        self.description = f"{runtime_name()} (CPU provider), unchanged, and the Numba kernel"
         self._path, self._model = path, read_onnx(path)
         self._metadata = {entry.key: entry.value for entry in self._model.metadata_props}
         self._refuse_other_kinds()

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper
 
 from boxwright.plugins.arrays import to_numpy
 from boxwright.plugins.onnx_writer import GraphWriter, Value
+from boxwright.plugins.ort_library import new_session, session_options
 from boxwright.plugins.spec import DOMAIN, FAR, OP_TYPE, Level, OperatorSpec, Outputs
 
 IR_VERSION, OPSET = 9, 19  # The newest that JetPack 6 reads.
@@ -220,12 +221,10 @@ def run(spec: OperatorSpec, heads: Sequence[Any], anchors: Any, image_sizes: Any
 
 @lru_cache(maxsize=8)
 def _session(spec: OperatorSpec) -> Any:
-    import onnxruntime
-
     body = function_body(spec)
     shapes = [*(("N", *shape) for shape in spec.head_shapes), ("A", 4), ("N", spec.frame_columns), ("T",)]
     inputs = [helper.make_tensor_value_info(name, FLOAT, shape) for name, shape in zip(body.input, shapes, strict=True)]
     outputs = [helper.make_empty_tensor_value_info(name) for name in body.output]
     graph = helper.make_graph(body.node, OP_TYPE, inputs, outputs)
     model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=OPSET_IMPORTS[:1])
-    return onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    return new_session(model.SerializeToString(), session_options(), ["CPUExecutionProvider"])

@@ -34,7 +34,7 @@ class Detector:
         model: the file. Its suffix says which kind it is.
         score_threshold: a box must score strictly above it.
         iou_threshold: a box is dropped if it overlaps a better one of its class by more than this.
-        threads: CPU threads for the network. By default, one a core.
+        threads: CPU threads for the network. By default, one for each core that this process may use.
         device: `cpu`, `cuda`, or `auto` for a GPU where one can be used.
         weights: a Darknet cfg's weights, if they are not beside it.
         names: a file of class names, one a line, in place of the model's own.

@@ -6,6 +6,8 @@ from tests.support import ROOT, python
 LAYERS = [
     "errors",
     "lazy",
+    "cores",
+    "forks",
     "signals",
     "files",
     "plugins",

@@ -11,13 +11,13 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwright.cores import usable_cpus
 from boxwright.plugins.arrays import to_numpy
 from boxwright.plugins.cpu.kernel import address_of, detect_images
 from boxwright.plugins.cpu.records import LEVEL, SETTINGS, SOURCE_FIELD
 from boxwright.plugins.spec import FAR, Clip, Coding, Frame, OperatorSpec, Outputs, Scoring
 
-# Numba counts the cores that this process may use, and obeys NUMBA_NUM_THREADS.
-CORES: int = numba.config.NUMBA_NUM_THREADS
+CORES: int = min(usable_cpus(), numba.config.NUMBA_NUM_THREADS)  # That environment variable can lower it.
 # An IoU threshold that lists the candidates as they enter NMS.
 NO_SUPPRESSION = math.inf
 

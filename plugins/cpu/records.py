@@ -2,9 +2,12 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numba import njit
+
+from boxwright.plugins.cpu.cache import cached_on_disk
 
 # Numba's cache notices changes only to the file of the function that it compiled. Naming a field after all of the
 # kernel's source makes any other change a new argument type, and so a new compilation.
@@ -30,6 +33,10 @@ STRETCH, LETTERBOX, IM_INFO = range(3)
 BEFORE_NMS, AFTER_NMS, NEVER = range(3)
 
 # No fast-math: geometry must round as the reference's does. Division by zero gives NaN or infinity.
-kernel = njit(nogil=True, cache=True, error_model="numpy")
 helper = njit(error_model="numpy", forceinline=True)
 routine = njit(error_model="numpy")
+
+
+def kernel(function: Any) -> Any:
+    """Compile a function that Python calls. It releases the GIL, and is kept on disk where that is possible."""
+    return cached_on_disk(njit(nogil=True, error_model="numpy")(function))

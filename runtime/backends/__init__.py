@@ -5,6 +5,7 @@ from importlib import import_module
 
 from boxwright.errors import InputError, expect, needs_extra
 from boxwright.files import StrPath, existing_file
+from boxwright.forks import never_freed_in_a_child
 from boxwright.runtime.backends.base import Backend, Device, LoadOptions, Stages
 
 __all__ = ["Backend", "Device", "LoadOptions", "Stages", "open_backend"]
@@ -31,4 +32,4 @@ def open_backend(model: StrPath, options: LoadOptions) -> Backend:
     with needs_extra(extra, f"Running {path}"):
         backend: Backend = import_module(module).load(path, options)
     logging.getLogger("boxwright").info("%s runs on %s.", path, backend.description)
-    return backend
+    return never_freed_in_a_child(backend)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 
-from boxwright.errors import BoxwrightError, GpuError, InputError, UnavailableError
+from boxwright.errors import BoxwrightError, GpuError, InputError, UnavailableError, is_out_of_memory
 from boxwright.plugins.cuda import driver
+from boxwright.plugins.ort_library import load_onnxruntime, new_session, session_options
 from boxwright.runtime.backends.base import Backend, Floats, HostBackend, LoadOptions
 from boxwright.runtime.emulate import emulate_half
 from boxwright.runtime.gpu.pipeline import GpuBackend, compile_operator, compile_resize
@@ -22,23 +22,24 @@ from boxwright.runtime.images import Pixels
 from boxwright.runtime.onnx_file import IMAGES, NETWORK_INPUT, OnnxFile
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-NAME = f"ONNX Runtime {onnxruntime.__version__}"
+
+
+def runtime_name() -> str:
+    return f"ONNX Runtime {load_onnxruntime().__version__}"
 
 
 def open_session(
     model: onnx.ModelProto, threads: int | None = None, providers: Sequence[Any] = (CPU,), source: object = "The model"
 ) -> Any:
-    settings, on_gpu = onnxruntime.SessionOptions(), len(providers) > 1
-    settings.intra_op_num_threads, settings.log_severity_level = threads or 0, 3
+    settings, on_gpu = session_options(threads), len(providers) > 1
+    # On a CPU every error is also raised. On a GPU, only the log says why the provider did not start.
+    settings.log_severity_level = 3 if on_gpu else 4
     # Its threads would otherwise spin between runs, on the cores that decode and resize the next frame.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     # Q/DQ as written, as TensorRT takes them, and not fused into integer kernels that round another way.
     settings.add_session_config_entry("session.disable_quant_qdq", "1")
     with _blaming(source, GpuError if on_gpu else InputError):
-        content = model.SerializeToString()
-        session = onnxruntime.InferenceSession(content, settings, list(providers), enable_fallback=False)
-    session.disable_fallback()  # It would move to the CPU after a failed run.
-    return session
+        return new_session(model.SerializeToString(), settings, providers)
 
 
 @contextmanager
@@ -46,6 +47,8 @@ def _blaming(source: object, kind: type[BoxwrightError]) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Its errors share no narrower base.
+        if kind is InputError and is_out_of_memory(error):  # The model is not at fault.
+            raise MemoryError(str(error)) from error
         raise kind(f"{source} does not run in ONNX Runtime ({' '.join(str(error).split())}).") from error
 
 
@@ -54,7 +57,7 @@ class CpuBackend(HostBackend):
 
     def __init__(self, file: OnnxFile, options: LoadOptions) -> None:
         self.card, self.threads, self._file = options.customise(file.card), options.threads, file
-        self.description = f"{NAME} (CPU provider) and the Numba kernel"
+        self.description = f"{runtime_name()} (CPU provider) and the Numba kernel"
         network = file.up_to(file.heads)
         if self.card.precision != "fp32":
             emulate_half(network)
@@ -83,10 +86,10 @@ class CudaBackend(GpuBackend):
         self._heads = dict(zip(file.heads, file.head_types, strict=True))
         program = compile_operator(card.operator, file.head_types, gpu.sm)
         super().__init__(card, 8, self._heads, compile_resize(card, gpu.sm), program)
-        self.description = f"{NAME} (CUDA provider) and the Triton kernels on {gpu.name}"
+        self.description = f"{runtime_name()} (CUDA provider) and the Triton kernels on {gpu.name}"
         settings = {"use_tf32": "0", "user_compute_stream": str(self.stream.handle)}
         with redirect_stdout(sys.stderr):  # It prints its failures.
-            onnxruntime.preload_dlls()  # the CUDA libraries that pip installed
+            load_onnxruntime().preload_dlls()  # the CUDA libraries that pip installed
             self._session = open_session(file.up_to(file.heads), options.threads, [(CUDA, settings), CPU], file.source)
         if CUDA not in self._session.get_providers():
             raise GpuError("ONNX Runtime could not start its CUDA provider (check CUDA and cuDNN).")
@@ -106,7 +109,7 @@ class CudaBackend(GpuBackend):
 
 def load(path: Path, options: LoadOptions) -> Backend:
     file = OnnxFile.read(path)
-    if options.device != "cpu" and CUDA in onnxruntime.get_available_providers():
+    if options.device != "cpu" and CUDA in load_onnxruntime().get_available_providers():
         try:
             return CudaBackend(file, options)
         except (GpuError, UnavailableError) as error:

@@ -1,5 +1,7 @@
 """Errors that a user can mend. The command line prints each as one sentence."""
 
+import errno
+import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -24,6 +26,34 @@ def expect(holds: object, name: str, expected: str, got: object) -> None:
     """Refuse the argument `name` unless `holds`, saying what was expected and what came."""
     if not holds:
         raise InputError(f"{name}: expected {expected}, got {got}.")
+
+
+# Native libraries have no common type for a failed allocation, so it is known by their words for it.
+_OUT_OF_MEMORY = (
+    "can't allocate memory",  # torch on a CPU
+    "CUDA out of memory",  # torch on a GPU
+    "Insufficient memory",  # OpenCV
+    "Failed to allocate memory",  # ONNX Runtime
+    "Cannot allocate memory",  # the C library
+    "std::bad_alloc",  # any C++ code
+    "can't start new thread",  # Python, with no room for the thread's stack
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether `error`, or one that led to it, says that memory ran out."""
+    while error is not None:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+            return True
+        # Our own messages quote users' names, which may hold any words.
+        if not isinstance(error, BoxwrightError) and any(words in str(error) for words in _OUT_OF_MEMORY):
+            return True
+        # A shared library also fails in these words on a file system that allows no programs.
+        is_limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+        if is_limited and "failed to map segment" in str(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 OnError = Callable[[InputError], None]  # hears of an unreadable file, which the job then goes on without

@@ -1,10 +1,12 @@
 """Reading users' files with clear errors, and writing outputs whole or not at all."""
 
+import fcntl
 import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from boxwright.errors import InputError, expect
 
@@ -62,6 +64,31 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def descriptor_writing_to(path: StrPath) -> int | None:
+    """The lowest descriptor by which this process already writes to `path`, such as 1 for /dev/stdout."""
+    for descriptor in sorted(int(entry.name) for entry in Path("/dev/fd").glob("*")):
+        with suppress(OSError):  # `path` does not exist yet, or this was the descriptor of the listing itself.
+            writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            if writable and os.path.samestat(os.fstat(descriptor), Path(path).stat()):
+                return descriptor
+    return None
+
+
+@contextmanager
+def writing_text(path: Path) -> Iterator[TextIO]:
+    """A text file that replaces `path` if the block ends well.
+
+    Where the shell has opened `path` for us, as in `/dev/stdout >> all.jsonl`, the text goes through that descriptor
+    instead. Opening or replacing the file would erase what it holds.
+    """
+    if (descriptor := descriptor_writing_to(path)) is not None:
+        with os.fdopen(descriptor, "w", buffering=1, closefd=False) as file:
+            yield file
+    else:
+        with replacing(path) as partial, partial.open("w") as file:
+            yield file
 
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:

@@ -5,48 +5,62 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
 from boxwright.cli.arguments import build_parser
 from boxwright.cli.skipped import Skipped
-from boxwright.errors import BoxwrightError
+from boxwright.cli.terminal import escaping_output, one_line
+from boxwright.errors import BoxwrightError, is_out_of_memory
 from boxwright.signals import Stopped, stopping_by_exception
 
-FAILED, SIGNALLED, CLOSED_PIPE = 2, 128, 141  # Status 1 is left for a parity mismatch.
+FAILED, BUG, SIGNALLED, CLOSED_PIPE = 2, 70, 128, 141  # Status 1 is left for a parity mismatch.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logger, handler = logging.getLogger("boxwright"), logging.StreamHandler()
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-    logger.addHandler(handler)
-    try:
-        with stopping_by_exception():
-            return _run(arguments)
-    except BoxwrightError as error:
-        print(f"boxwright: {error}", file=sys.stderr)
-    except BrokenPipeError:  # The reader has what it wanted, as with `| head`.
-        _discard_output()
-        return CLOSED_PIPE
-    except OSError as error:
+    with escaping_output():
+        logger, handler = logging.getLogger("boxwright"), logging.StreamHandler()
+        logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+        logger.addHandler(handler)
+        try:
+            with stopping_by_exception():
+                return _run(arguments)
+        except BrokenPipeError:  # The reader has what it wanted, as with `| head`.
+            _discard_output()
+            return CLOSED_PIPE
+        except KeyboardInterrupt as error:
+            print("boxwright: Interrupted.", file=sys.stderr)
+            return SIGNALLED + (error.args[0] if isinstance(error, Stopped) else signal.SIGINT)
+        except Exception as error:
+            return _report(error)
+        finally:
+            logger.removeHandler(handler)
+
+
+def _report(error: Exception) -> int:
+    """Say what went wrong, and return the exit status."""
+    if is_out_of_memory(error):
+        message = "Memory ran out: free some, or use a smaller --size, --batch or image."
+    elif isinstance(error, BoxwrightError):
+        message = str(error)
+    elif isinstance(error, OSError):
         name = error.filename or "A cache or temporary file"
         try:
             print(end="", flush=True)
         except OSError:
             name = "Standard output"
             _discard_output()
-        print(f"boxwright: {name} cannot be used: {error.strerror or error}.", file=sys.stderr)
-    except MemoryError:
-        print("boxwright: Memory ran out: use a smaller --size, --batch or image.", file=sys.stderr)
-    except KeyboardInterrupt as error:
-        print("boxwright: Interrupted.", file=sys.stderr)
-        return SIGNALLED + (error.args[0] if isinstance(error, Stopped) else signal.SIGINT)
-    finally:
-        logger.removeHandler(handler)
+        message = f"{name} cannot be used: {error.strerror or error}."
+    else:
+        traceback.print_exception(error)
+        print("boxwright: This failure was not foreseen: please report it with the lines above.", file=sys.stderr)
+        return BUG
+    print(f"boxwright: {one_line(message)}", file=sys.stderr)
     return FAILED
 
 

@@ -1,7 +1,9 @@
 """Every command's arguments. An option that is not given is None, and the library's default applies."""
 
 import argparse
-from typing import Any
+from typing import Any, NoReturn
+
+from boxwright.cli.terminal import one_line
 
 MODEL = "a checkpoint, Darknet cfg, ONNX file or engine"
 DATA = "a folder, COCO JSON or data.yaml"
@@ -28,8 +30,14 @@ def words(text: str) -> list[str]:
     return [part.strip() for part in text.split(",")]
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The message may quote a file's name, as in "unrecognized arguments"."""
+        super().error(one_line(message))
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("boxwright", description="Object detectors from PyTorch to TensorRT.")
+    parser = _Parser("boxwright", description="Object detectors from PyTorch to TensorRT.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *shared: str) -> Any:
@@ -129,7 +137,7 @@ SHARED: dict[str, dict[str, Any]] = {
     "--weights": {"metavar": "W", "help": "a Darknet cfg's weights, if they are not beside it"},
     "--names": {"metavar": "FILE", "help": "class names, one a line"},
     "--device": {"choices": ("auto", "cpu", "cuda"), "help": "default: auto"},
-    "--threads": {"type": int, "metavar": "N", "help": "CPU threads (default: one a core)"},
+    "--threads": {"type": int, "metavar": "N", "help": "CPU threads (default: one for each core that it may use)"},
     "--size": {"type": size, "metavar": "N|HxW", "help": "the network's input (default: the model's own)"},
     "--score-threshold": {
         "type": float,

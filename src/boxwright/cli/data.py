@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections import Counter
 
 from boxwright.cli.skipped import Skipped
+from boxwright.cli.terminal import one_line
 from boxwright.datasets import Dataset, read_dataset
 
 MOST_NOTES = 5
@@ -15,7 +16,7 @@ def read_and_note(path: str, skipped: Skipped) -> Dataset:
     """Read a data set for another command, which shows the first of its flaws."""
     dataset, logger = read_dataset(path, skipped), logging.getLogger("boxwright")
     for note in dataset.notes[:MOST_NOTES]:
-        logger.warning("%s.", note)
+        logger.warning("%s.", one_line(note))
     if len(dataset.notes) > MOST_NOTES:
         logger.warning("`boxwright data` lists %d more notes on %s.", len(dataset.notes) - MOST_NOTES, path)
     return dataset
@@ -51,7 +52,7 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
     for name, split in splits.items():
         print(f"split {name}: {split['images']} images, {split['boxes']} boxes")
     for label, name in enumerate(dataset.classes):
-        print(f"class {label} {name}: {counts[label]} boxes")
+        print(f"class {label} {one_line(name)}: {counts[label]} boxes")
     for note in dataset.notes:
-        print(note)
+        print(one_line(note))
     return 0

@@ -1,6 +1,7 @@
 """`boxwright detect`."""
 
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -12,7 +13,7 @@ from boxwright.cli import writers
 from boxwright.cli.arguments import DETECTOR_OPTIONS, given
 from boxwright.cli.skipped import Skipped
 from boxwright.errors import InputError, expect, skipping
-from boxwright.files import existing_file
+from boxwright.files import descriptor_writing_to, existing_file
 from boxwright.runtime import Detector
 from boxwright.runtime.backends import ENGINE_SUFFIXES
 from boxwright.runtime.detector import Result
@@ -56,9 +57,11 @@ def run(arguments: Namespace, skipped: Skipped) -> int:
             outputs.append(writers.json_lines(Path(arguments.jsonl), detector.classes))
         if coco_results and coco_ids:
             outputs.append(writers.coco_results(coco_results, coco_ids, sources, detector.classes))
-        outputs.append(
-            writers.json_document(detector, skipped.messages) if arguments.json else writers.summary(detector.classes)
-        )
+        if arguments.json:
+            outputs.append(writers.json_document(detector, skipped.messages))
+        else:  # The summary must not come between records that go to standard output.
+            taken = any(descriptor_writing_to(path) == 1 for path in (arguments.jsonl, coco_results) if path)
+            outputs.append(writers.summary(detector.classes, sys.stderr if taken else sys.stdout))
         takers: list[Callable[[Result], None]] = [stack.enter_context(output) for output in outputs]
         total = None if any(map(is_video, sources)) else len(sources)
         results = tqdm(

@@ -3,6 +3,7 @@
 import logging
 import sys
 
+from boxwright.cli.terminal import one_line
 from boxwright.errors import InputError
 
 
@@ -18,4 +19,4 @@ class Skipped:
         # Under torchrun, only the first process logs warnings, and it hears of the others' files.
         if str(error) not in self.messages and logging.getLogger("boxwright").isEnabledFor(logging.WARNING):
             self.messages[str(error)] = None
-            tqdm.write(f"boxwright: {error}", sys.stderr)
+            tqdm.write(f"boxwright: {one_line(error)}", sys.stderr)

@@ -13,9 +13,10 @@ from typing import Any, TextIO
 import cv2
 from tqdm import tqdm
 
+from boxwright.cli.terminal import one_line
 from boxwright.datasets import coco
 from boxwright.errors import InputError
-from boxwright.files import replacing
+from boxwright.files import replacing, writing_text
 from boxwright.runtime import Detector
 from boxwright.runtime.detector import Result
 from boxwright.runtime.draw import draw, save_picture
@@ -124,14 +125,14 @@ def json_document(detector: Detector, errors: Iterable[str]) -> Iterator[Taker]:
 
 @contextmanager
 def json_lines(path: Path, classes: Sequence[str]) -> Iterator[Taker]:
-    with replacing(path) as partial, partial.open("w") as file:
+    with writing_text(path) as file:
         yield lambda result: print(json.dumps(_record(result, classes)), file=file)
 
 
 @contextmanager
 def coco_results(path: Path, annotations: Path, sources: Sequence[Source], classes: Sequence[str]) -> Iterator[Taker]:
     image_ids, category_ids = coco.result_ids(annotations, sources, classes)
-    with replacing(path) as partial, partial.open("w") as file:
+    with writing_text(path) as file:
         write = _list_writer(file)
 
         def take(result: Result) -> None:
@@ -147,7 +148,7 @@ def coco_results(path: Path, annotations: Path, sources: Sequence[Source], class
 
 
 @contextmanager
-def summary(classes: Sequence[str]) -> Iterator[Taker]:
+def summary(classes: Sequence[str], file: TextIO) -> Iterator[Taker]:
     """One line for each image or video."""
     counts: Counter[str] = Counter()
     source, frames = None, 0
@@ -155,7 +156,7 @@ def summary(classes: Sequence[str]) -> Iterator[Taker]:
     def finish() -> None:
         if frames:
             found = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
-            tqdm.write(f"{source}: {found}{f' in {frames} frames' if is_video(source) else ''}")
+            tqdm.write(one_line(f"{source}: {found}{f' in {frames} frames' if is_video(source) else ''}"), file)
 
     def take(result: Result) -> None:
         nonlocal source, frames

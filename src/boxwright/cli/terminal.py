@@ -1,0 +1,39 @@
+"""Keeping the control characters in users' class and file names from acting on the terminal."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
+
+# ASCII's control characters and Latin-1's, each with its Python escape, such as \x1b.
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0))}
+_ESCAPES_BUT_LAYOUT = {code: escape for code, escape in _ESCAPES.items() if chr(code) not in "\n\t"}
+
+
+def one_line(text: object) -> str:
+    """`text` with every control character spelled out, so that a name in it cannot start a line of its own."""
+    return str(text).translate(_ESCAPES)
+
+
+class _Escaping:
+    """A text stream that spells out control characters, apart from newlines and tabs."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        start = "\r" if text.startswith("\r") else ""  # That is how a progress bar redraws its line.
+        self._stream.write(start + text.removeprefix(start).translate(_ESCAPES_BUT_LAYOUT))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def escaping_output() -> Iterator[None]:
+    """Inside the block, nothing that Python prints, logs or warns can hold a terminal escape."""
+    # A stream that was closed before Python started is None, and must stay so.
+    output, errors = (cast(TextIO, stream and _Escaping(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(output), redirect_stderr(errors):
+        yield
