@@ -99,13 +99,6 @@ def test_training_on_nothing_readable(tmp_path, cli):
     assert_one_sentence(cli("train", tmp_path, "-o", tmp_path / "run", "--size", 64), "a training image")
 
 
-def test_a_stopped_overwrite_leaves_nothing_of_the_old_run(checkpoint, shapes, tmp_path, cli, monkeypatch):
-    shutil.copy(checkpoint, tmp_path)
-    monkeypatch.setattr("boxwright.training.learner.Learner.step", lambda *_: signal.raise_signal(signal.SIGTERM))
-    assert cli("train", shapes, "-o", tmp_path, "--size", 64, "--overwrite")[0] == 143
-    assert sorted(contents(tmp_path)) == ["batch.jpg", "last.safetensors", "results.json"]
-
-
 def test_detect_goes_on_past_an_empty_folder(exported, pictures, tmp_path, cli):
     status, output, errors = cli("detect", exported, tmp_path, pictures[0])
     assert status == 2 and str(pictures[0]) in output and "holds no images" in errors
@@ -181,7 +174,7 @@ def video(tmp_path_factory):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,18 @@
 """A checkpoint or a Darknet cfg as a runtime back end: the network in PyTorch, then the operator."""
 
 import copy
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 
+from boxwright.cores import usable_cpus
 from boxwright.errors import InputError, UnavailableError
 from boxwright.plugins.arrays import to_numpy
 from boxwright.runtime import ModelCard
@@ -19,7 +22,24 @@ from boxwright.runtime.images import Pixels
 from boxwright.training.model import Model, Normalise
 from boxwright.training.sources import load_model
 
-_SETTINGS_LOCK = threading.Lock()  # torch's precision and thread count belong to the whole process.
+
+class _Process:
+    """What every back end in this process shares."""
+
+    lock = threading.Lock()  # over torch's precision and thread count
+    cpus = usable_cpus()
+    has_loaded = False  # whether a network has been loaded, which starts OpenMP's threads
+    lost_threads = False  # whether those were started in a parent. OpenMP would wait for them for ever.
+
+    @classmethod
+    def after_fork(cls) -> None:
+        cls.lock, cls.lost_threads = threading.Lock(), cls.has_loaded
+        if cls.lost_threads:
+            torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Process.after_fork)
 
 
 def torch_device(device: Device) -> torch.device:
@@ -32,7 +52,8 @@ class TorchBackend(HostBackend):
     max_batch, parity_operator = 8, "reference"
 
     def __init__(self, model: Model, device: torch.device, threads: int | None = None) -> None:
-        self.card, self._device, self.threads = model.card, device, threads
+        _Process.has_loaded = True
+        self.card, self._strides, self._device, self.threads = model.card, model.strides, device, threads
         self._network, self._normalise = model.network.to(device).eval(), Normalise(model.card).to(device)
         self.description = f"PyTorch {torch.__version__} on the {'CPU' if device.type == 'cpu' else 'GPU'}"
 
@@ -40,7 +61,7 @@ class TorchBackend(HostBackend):
         return to_numpy(self._normalise(torch.as_tensor(images, device=self._device)))
 
     def heads(self, images: Pixels) -> list[NDArray[Any]]:
-        with _SETTINGS_LOCK, torch.no_grad(), _true_float32(), _threads(self.threads):
+        with _Process.lock, torch.no_grad(), _true_float32(), torch_threads(self.threads):
             return [
                 to_numpy(head) for head in self._network(self._normalise(torch.as_tensor(images, device=self._device)))
             ]
@@ -48,7 +69,7 @@ class TorchBackend(HostBackend):
     def adopt_export_choices(self, other: ModelCard) -> None:
         self.card = self.card.with_export_choices(other)
         with suppress(InputError):  # A size that this network cannot take is for parity to report.
-            self.card = Model(self._network, self.card).resized(other.size).card
+            self.card = Model(self._network, self.card, self._strides).resized(other.size).card
 
 
 @contextmanager
@@ -63,9 +84,10 @@ def _true_float32() -> Iterator[None]:
 
 
 @contextmanager
-def _threads(count: int | None) -> Iterator[None]:
+def torch_threads(count: int | None = None) -> Iterator[None]:
+    """Run torch on `count` threads. The default is torch's own, lowered to the CPU quota, which torch ignores."""
     before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
+    torch.set_num_threads(1 if _Process.lost_threads else count or min(before, _Process.cpus))
     try:
         yield
     finally:
@@ -80,5 +102,5 @@ def of_module(module: Any) -> Backend:
 def load(path: Path, options: LoadOptions) -> Backend:
     model = load_model(path, options.weights)
     return TorchBackend(
-        Model(model.network, options.customise(model.card)), torch_device(options.device), options.threads
+        replace(model, card=options.customise(model.card)), torch_device(options.device), options.threads
     )

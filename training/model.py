@@ -13,6 +13,7 @@ from boxwright.errors import expect
 from boxwright.plugins.spec import MAX_INPUT_SIDE, OperatorSpec
 from boxwright.runtime import ModelCard
 from boxwright.training.settings import TrainSettings
+from boxwright.training.strides import Strides, find_strides
 
 
 class LossTerms(NamedTuple):
@@ -71,6 +72,7 @@ class Normalise(nn.Module):
 class Model:
     network: Any  # a module, which is a `Network` if it can be trained
     card: ModelCard
+    strides: Strides = "floored"  # how the card's strides are found at another size
 
     def resized(self, size: tuple[int, int]) -> "Model":
         """The same network for another input height and width. Anchors keep their size in pixels."""
@@ -78,7 +80,8 @@ class Model:
         step = int(max(level.stride for level in spec.levels)) if spec.coding.startswith("yolo") else 32
         fits = all(0 < side <= MAX_INPUT_SIDE and side % step == 0 for side in size)
         expect(fits, "size", f"multiples of {step} up to {MAX_INPUT_SIDE}", f"{size[0]}x{size[1]}")
-        return Model(self.network, replace(self.card, operator=regrid(spec, head_shapes(self.network, size), size)))
+        spec = regrid(spec, self.network, head_shapes(self.network, size), size, self.strides)
+        return replace(self, card=replace(self.card, operator=spec))
 
 
 def head_shapes(network: nn.Module, size: tuple[int, int]) -> list[tuple[int, ...]]:
@@ -96,11 +99,13 @@ def head_shapes(network: nn.Module, size: tuple[int, int]) -> list[tuple[int, ..
     return [tuple(head.shape[1:]) for head in heads]
 
 
-def regrid(spec: OperatorSpec, shapes: Sequence[tuple[int, ...]], size: tuple[int, int]) -> OperatorSpec:
-    """`spec` for heads of `shapes` at an input of `size`. A stride is the input's side over the grid's, floored."""
-    levels = []
-    for level, (_, rows, columns) in zip(spec.levels, spec.split_heads(shapes)[0], strict=True):
-        down, across = float(size[0] // rows), float(size[1] // columns)
+def regrid(
+    spec: OperatorSpec, network: nn.Module, shapes: Sequence[tuple[int, ...]], size: tuple[int, int], rule: Strides
+) -> OperatorSpec:
+    """`spec` for an input of `size`, at which the heads of `network` have `shapes`."""
+    levels, grids = [], [shape[1:] for shape in spec.split_heads(shapes)[0]]
+    strides = find_strides(rule, network, size, grids)
+    for level, (rows, columns), (down, across) in zip(spec.levels, grids, strides, strict=True):
         levels.append(
             replace(level, height=rows, width=columns, stride=across, stride_y=None if down == across else down)
         )

@@ -10,6 +10,7 @@ from boxwright.errors import expect
 from boxwright.plugins.spec import Coding, Frame, Level, OperatorSpec, Scoring, as_sides, centred_anchors
 from boxwright.runtime import ModelCard
 from boxwright.training.model import Model, head_shapes, regrid
+from boxwright.training.strides import Strides
 
 
 def wrap_module(
@@ -24,6 +25,7 @@ def wrap_module(
     mean: Sequence[float] = (0, 0, 0),
     std: Sequence[float] = (1, 1, 1),
     scale_xy: float = 1.0,
+    strides: Strides = "measured",
     **operator: Any,
 ) -> Model:
     """Describe `module`'s heads, so that it can be exported and checked.
@@ -38,6 +40,8 @@ def wrap_module(
         resize: `letterbox` or `stretch`.
         mean: with `std`, the module's normalisation of values from 0 to 1.
         scale_xy: for the YOLO codings, how far past its cell a centre may reach.
+        strides: for each level, the input pixels between its cells, as a number or as (down, across). By default they
+            are measured from how the heads grow with the input. `floored` is the side over the cells, rounded down.
         operator: other fields of `OperatorSpec`, such as `max_log_size` or `keep_top_k`.
     """
     sides = as_sides(size)
@@ -51,12 +55,17 @@ def wrap_module(
         f"one or two for each of {len(tables)} levels",
         len(shapes),
     )
+    if coding == "decoded" and strides == "measured":  # Such boxes owe nothing to their cells, which may be any list.
+        strides = "floored"
     levels = tuple(Level(1, 1, len(table), scale_xy=scale_xy) for table in tables)
     spec = regrid(
         OperatorSpec(levels, len(classes), coding, scoring, len(shapes) == len(tables), resize, **operator),
+        module,
         shapes,
         sides,
+        strides,
     )
     rows = np.concatenate([table if table.shape[1] == 4 else centred_anchors(table) for table in tables])
     scaled = (tuple(255 * float(value) for value in values) for values in (mean, std))
-    return Model(module, ModelCard(tuple(classes), spec, tuple(map(tuple, rows.tolist())), next(scaled), next(scaled)))
+    card = ModelCard(tuple(classes), spec, tuple(map(tuple, rows.tolist())), next(scaled), next(scaled))
+    return Model(module, card, strides)

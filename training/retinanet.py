@@ -1,5 +1,6 @@
 """RetinaNet: torchvision's modules and state dicts, and a small one to train."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,7 @@ from boxwright.training.model import Loss, LossTerms, Model, Network
 from boxwright.training.modules import wrap_module
 from boxwright.training.settings import TrainSettings
 
+EPSILON_KEY = "batch_norm_eps"  # in a state dict's safetensors metadata
 ASPECT_RATIOS = (0.5, 1.0, 2.0)
 CLASS_KEY, BOX_KEY = "head.classification_head.cls_logits.weight", "head.regression_head.bbox_reg.weight"
 
@@ -56,6 +58,7 @@ def from_module(retinanet: Any) -> Model:
         resize="stretch" if transform.fixed_size else "letterbox",
         mean=transform.image_mean,
         std=transform.image_std,
+        strides="floored",
         clip="before_nms",
         max_log_size=retinanet.box_coder.bbox_xform_clip,
         nms_top_k=retinanet.topk_candidates,
@@ -65,6 +68,7 @@ def from_module(retinanet: Any) -> Model:
 
 def from_state_dict(
     weights: Mapping[str, Tensor],
+    metadata: Mapping[str, str],
     source: object,
     anchor_sizes: Sequence[Sequence[float]] | None = None,
     aspect_ratios: Sequence[float] | None = None,
@@ -91,7 +95,29 @@ def from_state_dict(
         raise InputError(
             f"{source} is a RetinaNet, but not on ResNet-50 FPN: export its module from Python."
         ) from error
+    # Only the first variant ever has frozen BatchNorm layers, which count no batches.
+    is_frozen = not second and "backbone.body.bn1.num_batches_tracked" not in weights
+    epsilon = _batch_norm_epsilon(metadata, is_frozen, source)
+    for layer in retinanet.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.eps = epsilon
     return from_module(retinanet.eval())
+
+
+def _batch_norm_epsilon(metadata: Mapping[str, str], is_frozen: bool, source: object) -> float:
+    """torchvision gives frozen layers 0 if they come from its COCO weights and else 1e-5, and no tensor tells which."""
+    if is_frozen and EPSILON_KEY not in metadata:
+        raise InputError(
+            f"{source} does not say whether BatchNorm's epsilon is 0, as in torchvision's COCO_V1 weights and models "
+            f"tuned from them, or 1e-5: save it with metadata={{'{EPSILON_KEY}': str(module.backbone.body.bn1.eps)}}."
+        )
+    text = metadata.get(EPSILON_KEY, "1e-5")
+    try:
+        epsilon = float(text)
+    except ValueError:
+        epsilon = math.nan
+    expect(0 <= epsilon < 1, f"{source}'s {EPSILON_KEY}", "a number from 0 to under 1", f"{text!r:.40}")
+    return max(epsilon, torch.finfo(torch.float32).tiny)  # torch refuses exactly 0 in training mode.
 
 
 class SmallRetinaNet(Heads, Network):

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from boxwright.datasets import Dataset
@@ -15,6 +17,9 @@ from boxwright.files import write_atomically
 from boxwright.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from boxwright.training.model import Model
 from boxwright.training.settings import TrainSettings
+
+BEST, LAST, RESULTS = "best.safetensors", "last.safetensors", "results.json"
+FINAL_PICTURES = ("precision_recall.png", "predictions.jpg")  # written only as a run ends
 
 
 @dataclass
@@ -44,30 +49,83 @@ def fingerprint(dataset: Dataset) -> str:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.best, self.last = path, path / "best.safetensors", path / "last.safetensors"
+    """Where a run's files go.
+
+    A run that replaces another writes to a hidden folder inside it, and moves out once it has a best model. So a
+    stop at any moment leaves one run's best model or the other's.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root, self._staging = root, root / ".replacement"
+        self.path = root  # where files go now
+
+    @property
+    def best(self) -> Path:
+        return self.path / BEST
+
+    @property
+    def last(self) -> Path:
+        return self.path / LAST
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other trainings out of the folder. The system releases the lock even if this process is killed."""
+        lock = FileLock(self.root / ".lock", timeout=0)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(
+                f"Another training is writing to {self.root}: choose another folder, or wait for it to end."
+            ) from error
+        except OSError as error:
+            raise InputError(f"{self.root} cannot be written: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # It is empty if the run failed before its first save.
+                self._staging.rmdir()
+            lock.release()
 
     def claim(self, resume: bool, overwrite: bool) -> tuple[Record, Checkpoint] | None:
         """The run to go on with, or None to start one. It refuses to replace a run unasked."""
         expect(not (resume and overwrite), "options", "--resume or --overwrite", "both")
-        if overwrite or not (self.last.exists() or self.best.exists()):
+        is_staged = (self._staging / LAST).exists()
+        if not (is_staged or self.last.exists() or self.best.exists()):
+            return None
+        if overwrite or is_staged:
+            self.path = self._staging
+        if overwrite:
             return None
         if not resume or not self.last.exists():
-            raise InputError(f"{self.path} already holds a run: choose another folder, or add --resume or --overwrite.")
+            raise InputError(f"{self.root} already holds a run: choose another folder, or add --resume or --overwrite.")
         checkpoint = read_checkpoint(self.last)
         try:
             state = dict(checkpoint.state or {})
             state["settings"] = TrainSettings(**state["settings"])
-            return Record(**state), checkpoint
+            record = Record(**state)
         except (KeyError, TypeError) as error:
             raise InputError(
                 f"{self.last} holds no training state to resume: add --overwrite to start again."
             ) from error
+        if record.validations:  # A kill may have come as it was moving out.
+            self._replace_old_run()
+        return record, checkpoint
 
     def save(self, model: Model, record: Record, tensors: Mapping[str, Tensor]) -> None:
         save_checkpoint(self.last, model, asdict(record), tensors)
-        if not record.validations:  # So that the folder never mixes this run with one that it overwrites.
-            for name in (self.best.name, "curves.png", "precision_recall.png", "predictions.jpg"):
-                (self.path / name).unlink(missing_ok=True)
         results = {"settings": asdict(record.settings), "best": record.best, "validations": record.validations}
-        write_atomically({self.path / "results.json": json.dumps(results, indent=1).encode()})
+        write_atomically({self.path / RESULTS: json.dumps(results, indent=1).encode()})
+        if record.validations:
+            self._replace_old_run()
+
+    def _replace_old_run(self) -> None:
+        """Move a staged run's files over the old run's. `LAST` goes last, as it is what marks a staged run."""
+        if self.path == self.root:
+            return
+        for name in FINAL_PICTURES:
+            (self.root / name).unlink(missing_ok=True)
+        for name in (BEST, RESULTS, "curves.png", "batch.jpg", LAST):
+            with suppress(FileNotFoundError):  # It was moved before a kill.
+                (self._staging / name).replace(self.root / name)
+        self.path = self.root

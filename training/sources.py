@@ -51,7 +51,7 @@ def load_model(
         from boxwright.training import retinanet
 
         if {retinanet.CLASS_KEY, retinanet.BOX_KEY} <= tensors.keys():
-            return retinanet.from_state_dict(tensors, name, anchor_sizes, aspect_ratios)
+            return retinanet.from_state_dict(tensors, metadata, name, anchor_sizes, aspect_ratios)
     own_anchors = anchor_sizes is None and aspect_ratios is None
     expect(own_anchors, "anchor sizes and aspect ratios", "a RetinaNet state dict as the model", name)
     if suffix == ".cfg":

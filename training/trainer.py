@@ -1,9 +1,9 @@
 """The training loop: when to step, validate, save and stop."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import count
 from typing import Any
 
@@ -11,13 +11,14 @@ import torch
 from tqdm import tqdm
 
 from boxwright import metrics
+from boxwright.cores import usable_cpus
 from boxwright.datasets import Dataset, Sample
 from boxwright.errors import InputError, OnError, expect, skipping
 from boxwright.files import StrPath, as_path
 from boxwright.runtime import Detections, Detector
 from boxwright.runtime.backends import Device
 from boxwright.training import pictures
-from boxwright.training.backend import TorchBackend, torch_device
+from boxwright.training.backend import TorchBackend, torch_device, torch_threads
 from boxwright.training.batches import Batch, Batches
 from boxwright.training.checkpoint import save_checkpoint
 from boxwright.training.learner import Learner
@@ -53,7 +54,7 @@ def train(
     """
     expect(isinstance(dataset, Dataset), "dataset", "what `read_dataset` returns", type(dataset).__name__)
     run = RunFolder(as_path(folder))
-    with join_team(torch_device(device)) as team:
+    with join_team(torch_device(device)) as team, run.locked() if team.leads else nullcontext(), torch_threads():
         earlier = team.agree(run.claim(resume, overwrite) if team.leads else None)
         training, validation = dataset.for_training()
         expect(training, "data", "a training image that can be read", "none")
@@ -157,7 +158,7 @@ class _Trainer:
         blank: set[str] = set()
         # On a CPU, workers would only take cores from the network.
         on_gpu = self.team.device.type == "cuda"
-        workers = min((os.cpu_count() or 1) // torch.cuda.device_count(), 8) if on_gpu else 0
+        workers = min(usable_cpus() // torch.cuda.device_count(), 8) if on_gpu else 0
         for batch in torch.utils.data.DataLoader(
             self.batches, None, sampler=requests(), num_workers=workers, pin_memory=on_gpu
         ):
