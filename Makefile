@@ -14,6 +14,7 @@ ENGINE ?= $(RUN)/model.engine
 BIN := .venv/bin
 READY := .venv/ready-$(EXTRAS)
 BOXWRIGHT := $(BIN)/python -m boxwright
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 PEER := .venv/opencv4
 JETPACK := .venv/tensorrt-10.3
 
@@ -95,14 +96,19 @@ parity: $(READY) $(NEEDS_DATA)
 		$(call quote,$(or $(TESTED),$(ONNX))) $(call quote,$(DATA)) \
 		$(call option,--weights,$(WEIGHTS)) $(call option,--split,$(SPLIT)) $(ARGS)
 
+# A process has the simulated device or has not, so there are two runs. ARGS may select nothing in one (status 5).
+TEST_MODELS := .pytest_cache/models
+OR_NONE_SELECTED = $(if $(ARGS),|| test $$? = 5)
 test: $(READY) $(PEER)/ready $(JETPACK)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	rm -rf $(TEST_MODELS)
+	$(PYTEST) -m 'not gpu' --models=$(TEST_MODELS) $(ARGS) $(OR_NONE_SELECTED)
+	$(PYTEST) -m 'gpu and not long' --simulate --models=$(TEST_MODELS) $(ARGS) $(OR_NONE_SELECTED)
 
 test-gpu: $(READY)
-	$(BIN)/pytest -m gpu $(ARGS)
+	$(PYTEST) -m gpu $(if $(filter-out 0,$(SIMULATE)),--simulate) $(ARGS)
 
 # OpenCV 5 has no Darknet importer, so that peer gets an environment of its own.
 $(PEER)/ready: | $(READY)

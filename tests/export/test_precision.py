@@ -1,6 +1,7 @@
 import json
 import logging
 import re
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -32,8 +33,9 @@ def lowered(request, checkpoint, shapes, tmp_path_factory):
 
 
 def assert_builds(path, *modes):
-    pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX, from the rtx extra")
-    for mode in modes if driver.why_no_gpu() else ():
+    if driver.why_no_gpu() or not find_spec("tensorrt"):
+        pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX, from the rtx extra, or TensorRT and a GPU")
+    for mode in modes:
         engine = build_engine(path, path.with_suffix(".engine"), mode)
         assert len(engine.plan) > 1000 and engine.card == Detector(path).card
         assert not engine.program or engine.program.half_scores == (OnnxFile.read(path).head_types[-1] == np.float16)

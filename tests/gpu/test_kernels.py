@@ -1,17 +1,23 @@
-"""The kernels on device memory. The tables in tests/plugins also run there when there is a GPU."""
+"""The operator's kernels on device memory, with no network. The tables in tests/plugins have the many cases."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from boxwright.plugins import Outputs, detection_output
+from boxwright.plugins import Level, Outputs, detection_output
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.compiler import compile_plan
 from boxwright.plugins.cuda.plan import Plan
+from tests.gpu.device_array import DeviceArray
 from tests.plugins.cases import assert_exact, make_case
 from tests.plugins.test_cuda import RETINANET, YOLO
 
 pytestmark = pytest.mark.gpu
+SMALL_RETINANET = replace(RETINANET, levels=tuple(Level(side, side, 9, 640 / side) for side in (20, 10, 5)), classes=20)
+SPECS = pytest.mark.parametrize("spec", [SMALL_RETINANET, YOLO], ids=["retinanet", "yolo"])
+FILLS = pytest.mark.parametrize("fill", ["normal", "ties", "crowded"])
 
 
 def to_gpu(case):
@@ -22,9 +28,48 @@ def to_host(outputs):
     return Outputs(*(output.cpu().numpy() for output in outputs))
 
 
+@SPECS
+@FILLS
+def test_every_run_gives_the_same_bytes(spec, fill, simulated):
+    """The simulated device runs blocks, warps and lanes in another order each time."""
+    case, results = make_case(spec, batch=2, fill=fill, dtype=np.float16, iou=0.6), set()
+    for order in ("forward", "backward", "shuffled"):
+        if simulated:
+            simulated.order = order
+        outputs = detection_output(*case, backend="cuda")
+        results.add(b"".join(output.tobytes() for output in outputs))
+    assert_exact(case, outputs)
+    assert len(results) == 1
+
+
+def test_the_plugins_enqueue_with_tensorrts_own_classes():
+    from tests.plugins.test_tensorrt_plugin import create, trt
+
+    spec, batch = SMALL_RETINANET, 3
+    case = make_case(spec, batch=batch, dtype=np.float16, iou=0.6)
+    program = compile_plan(Plan(spec, True, True), driver.gpu().sm)
+    plugin = create(spec, program).attach_to_context(None)
+    inputs = [DeviceArray(array) for array in (*case.heads, *case[2:])]
+    outputs = [DeviceArray(np.full(shape, 7, kind)) for shape, kind in spec.output_layout(batch)]
+    workspace = DeviceArray(np.random.default_rng(0).integers(0, 256, batch * program.workspace_bytes, np.uint8))
+    descriptions = ([], [])
+    for group, described in zip((inputs, outputs), descriptions, strict=True):
+        for array in group:
+            described.append(trt.PluginTensorDesc())
+            described[-1].dims = trt.Dims(list(array.shape))
+    addresses = [[array.address for array in group] for group in (inputs, outputs)]
+    with driver.gpu().current():
+        stream = driver.Stream()
+        plugin.on_shape_change(*descriptions)
+        plugin.enqueue(*descriptions, *addresses, workspace.address, stream.handle)
+        stream.wait()
+    assert_exact(case, Outputs(*(array.to_host() for array in outputs)))
+
+
+@pytest.mark.torch_cuda
 @pytest.mark.parametrize("spec", [RETINANET, YOLO], ids=["retinanet", "yolo"])
-@pytest.mark.parametrize("fill", ["normal", "ties", "crowded"])
-def test_a_thousand_replays_give_the_same_bytes(spec, fill):
+@FILLS
+def test_a_thousand_replays_of_a_torch_graph(spec, fill):
     """That a graph can capture the call also shows that it never waits for the host."""
     case = make_case(spec, batch=4, fill=fill, dtype=np.float16, iou=0.6)
     inputs = to_gpu(case)
@@ -40,30 +85,9 @@ def test_a_thousand_replays_give_the_same_bytes(spec, fill):
         assert all(torch.equal(a.view(torch.int32), b.view(torch.int32)) for a, b in zip(first, replayed, strict=True))
 
 
-def test_heads_that_are_not_aligned():
+@pytest.mark.torch_cuda
+def test_tensors_that_are_not_aligned():
     case = make_case(YOLO, dtype=np.float16)
     heads, *others = to_gpu(case)
     shifted = [torch.cat([head.new_zeros(1), head.flatten()])[1:].view(head.shape) for head in heads]
     assert_exact(case, to_host(detection_output(YOLO, shifted, *others)))
-
-
-def test_the_plugins_enqueue():
-    from tests.plugins.test_tensorrt_plugin import create, trt
-
-    case = make_case(RETINANET, batch=3, dtype=np.float16, iou=0.6)
-    heads, *others = to_gpu(case)
-    program = compile_plan(Plan(RETINANET, True, True), driver.gpu().sm)
-    plugin = create(RETINANET, program, "RUNTIME").attach_to_context(None)
-    outputs = [torch.tensor(np.full(shape, 7, kind)).cuda() for shape, kind in RETINANET.output_layout(3)]
-    workspace = torch.randint(256, (3 * program.workspace_bytes,), dtype=torch.uint8, device="cuda")
-    groups, descriptions = ([*heads, *others], outputs), ([], [])
-    for group, described in zip(groups, descriptions, strict=True):
-        for tensor in group:
-            described.append(trt.PluginTensorDesc())
-            described[-1].dims = trt.Dims(list(tensor.shape))
-    torch.cuda.synchronize()
-    stream, addresses = torch.cuda.Stream(), [[tensor.data_ptr() for tensor in group] for group in groups]
-    plugin.on_shape_change(*descriptions)
-    plugin.enqueue(*descriptions, *addresses, workspace.data_ptr(), stream.cuda_stream)
-    stream.synchronize()
-    assert_exact(case, to_host(outputs))

@@ -7,12 +7,10 @@ import pytest
 
 from boxwright.export.close_calls import Evidence, Slack, find_fault
 from boxwright.plugins import Level, OperatorSpec, detection_output
-from boxwright.plugins.cuda import driver
 from boxwright.plugins.spec import Clip, Coding, Frame, Scoring, centred_anchors
 from boxwright.runtime.detections import unpad
 
-# On a machine with a GPU, `cuda` runs there and joins `make test-gpu`. Elsewhere it runs in Triton's interpreter.
-CUDA = pytest.param("cuda", marks=[] if driver.why_no_gpu() else [pytest.mark.gpu])
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)  # The compiled PTX, on a GPU or on the simulated device
 FAST_BACKENDS = ["cpu", CUDA, "onnx"]
 BACKENDS = ["reference", *FAST_BACKENDS]
 SCORE_ULPS = 8

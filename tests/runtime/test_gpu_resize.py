@@ -1,4 +1,4 @@
-"""The resize kernel against the CPU's preprocessing. Without a GPU it runs in Triton's interpreter."""
+"""The resize kernel against the CPU's preprocessing."""
 
 import re
 
@@ -10,28 +10,24 @@ from boxwright.errors import InputError
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.program import LoadedKernels
 from boxwright.runtime.frames import DeviceFrame, to_frame
-from boxwright.runtime.gpu import resize
 from boxwright.runtime.gpu.frames import view_of
 from boxwright.runtime.gpu.pipeline import compile_resize
 from boxwright.runtime.preprocess import place, preprocess
+from tests.gpu.device_array import DeviceArray
 from tests.plugins.cases import CUDA
 from tests.runtime.test_detector import one_box_card
 
-DEVICE = "cpu" if driver.why_no_gpu() else "cuda"
-
 
 def run_kernel(card, frames):
-    layouts = [view_of(frame, -1)[0] for frame in frames]
-    table = torch.tensor([(*layout, *place(card, layout.height, layout.width)) for layout in layouts], device=DEVICE)
-    images = torch.full((len(frames), *card.size, 3), 7, dtype=torch.uint8, device=DEVICE)
-    arguments = (table.data_ptr(), images.data_ptr())
-    if DEVICE == "cpu":
-        launch, constants = resize.launch_for(card.size, card.pad_value)
-        resize.resize_frames[launch.programs, len(frames)](*arguments, **constants)
-        return images.numpy()
-    kernels = LoadedKernels([compile_resize(card, driver.gpu().sm)])
-    kernels.launch(len(frames), (arguments,), torch.cuda.current_stream().cuda_stream)
-    return images.cpu().numpy()
+    with driver.gpu().current():
+        stream = driver.Stream()
+        layouts = [view_of(frame, stream.handle)[0] for frame in frames]
+        table = DeviceArray(np.array([(*layout, *place(card, layout.height, layout.width)) for layout in layouts]))
+        images = DeviceArray(np.full((len(frames), *card.size, 3), 7, np.uint8))
+        kernels = LoadedKernels([compile_resize(card, driver.gpu().sm)])
+        kernels.launch(len(frames), ((table.address, images.address),), stream.handle)
+        stream.wait()
+    return images.to_host()
 
 
 @pytest.mark.parametrize("backend", [CUDA])
@@ -40,7 +36,7 @@ def test_agrees_with_the_cpu_within_one_grey_level(frame, backend):
     card, random = one_box_card(frame, (60, 100)), np.random.default_rng(0)
     sizes = [(1080, 1920), (60, 100), (120, 200), (1, 1), (3, 500), (427, 640), *random.integers(2, 300, (6, 2))]
     images = [random.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
-    got = run_kernel(card, [DeviceFrame(torch.tensor(image, device=DEVICE), False) for image in images])
+    got = run_kernel(card, [DeviceFrame(DeviceArray(image), False) for image in images])
     difference = np.abs(got.astype(int) - preprocess(card, images)[0])
     assert difference.max() <= 1 and not difference[1].any()
 
@@ -48,9 +44,10 @@ def test_agrees_with_the_cpu_within_one_grey_level(frame, backend):
 @pytest.mark.parametrize("backend", [CUDA])
 def test_any_strides_and_channel_order(backend):
     card = one_box_card("letterbox", (32, 32))
-    rgb = torch.randint(256, (50, 70, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(DEVICE)
-    planar, cropped = rgb.permute(2, 0, 1).contiguous().permute(1, 2, 0), rgb.repeat(2, 2, 2)[50:, 70:, :3]
-    frames = [DeviceFrame(array, False) for array in (rgb, planar, cropped)] + [DeviceFrame(rgb.flip(2), True)]
+    rgb = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
+    planar, cropped = rgb.transpose(2, 0, 1).copy().transpose(1, 2, 0), np.tile(rgb, (2, 2, 2))[50:, 70:, :3]
+    frames = [DeviceFrame(DeviceArray(array), False) for array in (rgb, planar, cropped)]
+    frames.append(DeviceFrame(DeviceArray(rgb[..., ::-1].copy()), True))
     first, *others = run_kernel(card, frames)
     assert all(np.array_equal(first, other) for other in others)
 

@@ -1,0 +1,22 @@
+"""`TRITON_INTERPRET=1` runs the `cuda` back end with no GPU. Triton reads it once, so it needs a process of its own."""
+
+from tests.support import ENVIRONMENT, python
+
+SCRIPT = """
+import sys
+from boxwright.plugins import detection_output
+from boxwright.plugins.cuda.compiler import INTERPRETING, compile_plan
+from boxwright.plugins.cuda.plan import Plan
+from tests.plugins.cases import assert_exact, random_case
+
+assert INTERPRETING
+for seed in map(int, sys.argv[1:]):
+    case = random_case(seed)
+    assert_exact(case, detection_output(*case, backend="cuda"))
+assert ".target sm_87" in compile_plan(Plan(case.spec), 87).kernels[0].ptx
+"""
+
+
+def test_the_interpreter_matches_the_reference_and_its_process_can_still_compile():
+    result = python("-c", SCRIPT, 0, 1, 2, 7, 8, 9, 14, 18, env={**ENVIRONMENT, "TRITON_INTERPRET": "1"})
+    assert result.returncode == 0, result.stderr
