@@ -96,9 +96,14 @@ def store_box(boxes: tl.tensor, row: tl.tensor, box: tl.tuple, valid: tl.tensor)
 
 
 @triton.jit
+def _side(start: tl.tensor, end: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    return end - start + C.extra if C.extra > 0 else end - start
+
+
+@triton.jit
 def _area(box: tl.tuple, C: tl.constexpr) -> tl.tensor:
     x1, y1, x2, y2 = box
-    return tl.where((x2 < x1) | (y2 < y1), 0.0, (x2 - x1 + C.extra) * (y2 - y1 + C.extra))
+    return tl.where(tl.minimum(x2 - x1, y2 - y1) < 0, 0.0, _side(x1, x2, C) * _side(y1, y2, C))
 
 
 @triton.jit
@@ -106,9 +111,9 @@ def overlap(box: tl.tuple, other: tl.tuple, C: tl.constexpr) -> tl.tensor:
     """Intersection over union. It is 0 across any gap, and may be negative or NaN for inverted boxes."""
     x1, y1, x2, y2 = box
     left, top, right, bottom = other
-    width = tl.minimum(right, x2) - tl.maximum(left, x1) + C.extra
-    shared = width * (tl.minimum(bottom, y2) - tl.maximum(top, y1) + C.extra)
-    apart = (x1 > right) | (x2 < left) | (y1 > bottom) | (y2 < top)
+    width = _side(tl.maximum(left, x1), tl.minimum(right, x2), C)
+    shared = width * _side(tl.maximum(top, y1), tl.minimum(bottom, y2), C)
+    apart = tl.maximum(tl.maximum(x1 - right, left - x2), tl.maximum(y1 - bottom, top - y2)) > 0
     if C.extra == 0:
         apart |= shared == 0
     # A GPU divides 0 by a slow routine, so boxes that are apart divide 1.

@@ -23,6 +23,16 @@ def load_block(keys: tl.tensor, count: tl.tensor, places: tl.tensor) -> tl.tenso
 
 
 @triton.jit
+def greatest(keys: tl.tensor) -> tl.tensor:
+    """The greatest of one key a thread. A warp reduces 32 bits in one instruction, so it takes the halves in turn."""
+    warps = tl.reshape(keys, (keys.numel // 32, 32))
+    upper, lower = (warps >> 32).to(tl.uint32), warps.to(tl.uint32)
+    top = tl.max(upper, 1)
+    bottom = tl.max(tl.where(upper == top[:, None], lower, 0), 1)
+    return tl.max((top.to(tl.int64) << 32) | bottom.to(tl.int64), 0)
+
+
+@triton.jit
 def append(target: tl.tensor, count: tl.tensor, keys: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     """Add the wanted keys of a block to a list of `count`, and return its new length."""
     ones = wanted.to(tl.int32)
@@ -37,21 +47,25 @@ def copy_between(
     source: tl.tensor, count: tl.tensor, floor: tl.tensor, ceiling: tl.tensor, target: tl.tensor, places: tl.tensor
 ) -> tl.tensor:
     """List in `target`, which may be `source`, the keys from `floor` to `ceiling`, and return how many."""
-    copied = tl.zeros((), tl.int32)
+    copied, keys = tl.zeros((), tl.int32), load_block(source, count, places)
     for start in range(0, count, places.numel):
-        keys = load_block(source, count, start + places)
+        following = load_block(source, count, start + places.numel + places)  # It arrives while this block is listed.
         tl.debug_barrier()
         copied = append(target, copied, keys, (keys >= floor) & (keys <= ceiling))
+        keys = following
     tl.debug_barrier()
     return copied
 
 
 @triton.jit
-def floor_of_best(keys: tl.tensor, count: tl.tensor, k: tl.tensor, places: tl.tensor, bins: tl.constexpr) -> tl.tensor:
+def floor_of_best(
+    keys: tl.tensor, count: tl.tensor, k: tl.tensor, places: tl.tensor, bins: tl.constexpr, prune: tl.constexpr
+) -> tl.tuple:
     """A floor, at least 1, that exactly the best `k` of `count` keys reach; or all of them, if there are no more.
 
     Each round spreads a histogram over the range that holds the k-th best key, and narrows the range to one bin.
     It ends at a bin whose lower edge parts that key from the next, as it must once bins are one key wide.
+    With `prune`, a long list loses keys that are known to be below the floor. Returns the floor and the list's length.
     """
     low, high = tl.full((), 1, tl.int64), tl.full((), LARGEST_KEY, tl.int64)
     found = count <= k
@@ -70,19 +84,21 @@ def floor_of_best(keys: tl.tensor, count: tl.tensor, k: tl.tensor, places: tl.te
         high -= (first // 2 - 1).to(tl.int64) << shift
         low = tl.maximum(low, high - (tl.full((), 1, tl.int64) << shift) + 1)
         found = first % 2 == 0
-    return low
+        if prune and count > 2 * places.numel:
+            count = copy_between(keys, count, low, LARGEST_KEY, keys, places)
+    return low, count
 
 
 @triton.jit
 def _extremes(keys: tl.tensor, count: tl.tensor, low: tl.tensor, high: tl.tensor, places: tl.tensor) -> tl.tuple:
     """The least and the greatest of the keys from `low` to `high`. A run of tied scores then costs one round."""
     least = tl.full((places.shape[1],), LARGEST_KEY, tl.int64)
-    greatest = tl.zeros((places.shape[1],), tl.int64)
+    most = tl.zeros((places.shape[1],), tl.int64)
     for start in range(0, count, places.numel):
         block = load_block(keys, count, start + places)
         least = tl.minimum(least, tl.min(tl.where(block >= low, block, LARGEST_KEY), 0))
-        greatest = tl.maximum(greatest, tl.max(tl.where(block <= high, block, 0), 0))
-    return tl.min(least, 0), tl.max(greatest, 0)
+        most = tl.maximum(most, tl.max(tl.where(block <= high, block, 0), 0))
+    return greatest(least ^ LARGEST_KEY) ^ LARGEST_KEY, greatest(most)  # Flipping the bits reverses the order.
 
 
 @triton.jit

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from boxwright.plugins.cuda.geometry import axis_frame, clip, load_box, store_box
 from boxwright.plugins.cuda.lists import load_block
-from boxwright.plugins.cuda.primitives import key_number, key_value, pointer, scratch, sigmoid
+from boxwright.plugins.cuda.primitives import key_label, key_site, key_value, pointer, scratch, sigmoid
 
 PADDING_BLOCK = tl.constexpr(256)
 
@@ -41,23 +41,23 @@ def _write_bucket(
     inputs: tl.tuple, boxes: tl.tensor, scores: tl.tensor, labels: tl.tensor, C: tl.constexpr
 ) -> tl.tensor:
     """Write the rows of this bucket's boxes, and return how many rows all buckets fill."""
-    spans, kept_keys = scratch(inputs, C.kept_spans, tl.int32, C), scratch(inputs, C.kept_keys, tl.int64, C)
-    firsts = tl.load(spans + tl.arange(0, C.buckets))
-    lengths = tl.load(spans + C.buckets + tl.arange(0, C.buckets))
-    first, count = tl.load(spans + tl.program_id(0)), tl.load(spans + C.buckets + tl.program_id(0))
+    kept_counts, kept_keys = scratch(inputs, C.kept_counts, tl.int32, C), scratch(inputs, C.kept_keys, tl.int64, C)
+    buckets = tl.arange(0, C.merge_buckets)
+    lengths = tl.load(kept_counts + buckets, mask=buckets < C.buckets, other=0)
+    count = tl.load(kept_counts + tl.program_id(0))
     right, bottom = axis_frame(inputs, 0, C)[2], axis_frame(inputs, 1, C)[2]
     start = tl.zeros((), tl.int32)
     while start < count:
         places = start + tl.arange(0, C.merge_block)
-        keys = load_block(kept_keys + first, count, places)
-        x1, y1, x2, y2 = load_box(scratch(inputs, C.kept_boxes, tl.float32, C), first + places, places < count)
+        keys = load_block(kept_keys + tl.program_id(0) * C.kept_room, count, places)
+        x1, y1, x2, y2 = load_box(scratch(inputs, C.site_boxes, tl.float32, C), key_site(keys, C), places < count)
+        row = places if C.buckets == 1 else _count_larger(keys, kept_keys + buckets * C.kept_room, lengths)
         if C.clip == "after_nms":
             x1, y1, x2, y2 = clip(x1, right), clip(y1, bottom), clip(x2, right), clip(y2, bottom)
-        row = places if C.buckets == 1 else _count_larger(keys, kept_keys + firsts, lengths)
         wanted = (places < count) & (row < C.most_kept)
         store_box(boxes, row, (x1, y1, x2, y2), wanted)
         tl.store(scores + row, sigmoid(key_value(keys)) if C.scoring == "sigmoid" else key_value(keys), mask=wanted)
-        tl.store(labels + row, key_number(keys) // C.sites, mask=wanted)
+        tl.store(labels + row, key_label(keys, C), mask=wanted)
         start += C.merge_block
         if start < count:
             start = tl.where(tl.max(row, 0) < C.most_kept, start, count)
@@ -67,12 +67,12 @@ def _write_bucket(
 @triton.jit
 def _count_larger(keys: tl.tensor, lists: tl.tensor, lengths: tl.tensor) -> tl.tensor:
     """For each of `keys`, how many are larger in all of `lists`, each of which is in descending order."""
-    low = tl.zeros((keys.shape[0], lists.shape[0]), tl.int32)
-    high = low + lengths[None, :]
+    low = tl.zeros((lists.shape[0], keys.shape[0]), tl.int32)
+    high = low + lengths[:, None]
     longest = tl.max(lengths, 0)
     while longest > 0:
         middle = (low + high) >> 1
-        larger = tl.load(lists[None, :] + middle, mask=low < high, other=0) > keys[:, None]
+        larger = tl.load(lists[:, None] + middle, mask=low < high, other=0) > keys[None, :]
         low, high = tl.where(larger, middle + 1, low), tl.where(larger, high, middle)
         longest >>= 1
-    return tl.sum(low, 1)
+    return tl.sum(low, 0)

@@ -16,6 +16,7 @@ from boxwright.errors import expect
 from boxwright.plugins.spec import FAR, Level, OperatorSpec, starts
 
 WARP = 32  # threads
+SECTOR = 32  # Bytes. Atomic additions to one sector of memory wait for each other.
 ALIGNMENT = 16  # Bytes. Heads and the workspace must start on a multiple, as kernels load that much at once.
 
 
@@ -66,28 +67,30 @@ class Constants(NamedTuple):
     tile_sites: tuple[int, ...]
     thread_sites: tuple[int, ...]
     depth: int
-    unroll: int
     select_threads: int
     select_rows: int
+    expand_rows: int
     few_candidates: int
     bins: int
     buckets: int
-    chunk: int
+    bucket_room: int
+    kept_room: int
+    nms_threads: int
     nms_rows: int
+    nms_list_rows: int
+    merge_buckets: int
     merge_block: int
     # Byte offsets into one image's workspace, and its size
-    lengths: int
+    level_lengths: int
+    bucket_lengths: int
     site_stats: int
+    site_boxes: int
     pooled_keys: int
     crowded_keys: int
-    selected_keys: int
     bucket_keys: int
     chunk_keys: int
-    ranked_boxes: int
-    ranked_rivalries: int
     kept_keys: int
-    kept_boxes: int
-    kept_spans: int
+    kept_counts: int
     workspace: int
 
 
@@ -103,17 +106,18 @@ class Tiling:
 
     depth: int = 16  # classes that a thread of the scan loads at once
     thread_sites: int = 2  # sites that it loads them for
-    unroll: int = 1
     level_groups: int = 65536  # A level's groups take more classes each until there are about this few of them.
     select_threads: int = 512
     select_rows: int = 4  # keys that each of them holds at once
-    few_candidates: int = 4096  # Crowded groups with no more in all are read again without finding a floor first.
+    expand_rows: int = 2  # classes of a crowded group that each of them reads at once
+    few_candidates: int = 8192  # Crowded groups with no more in all are read again without finding a floor first.
     bins: int = 256  # of the histograms that find a k-th best key
-    buckets: int = 32  # NMS programs an image, each with its share of the classes
-    chunk: int = 256  # candidates that one of them takes at once, and its threads
-    nms_rows: int = 8
-    merge_block: int = 32
-    merge_warps: int = 8
+    buckets: int = 128  # NMS programs an image, each with its share of the classes
+    nms_threads: int = 128
+    nms_rows: int = 2  # candidates that each of them holds at once
+    nms_list_rows: int = 8  # keys that each of them holds while a chunk is chosen
+    merge_tile: int = 1024  # pairs of a kept box and a bucket that a program of the merge searches at once
+    merge_warps: int = 4
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,7 @@ class Plan:
             Launch("clear_lists", 1, 1),
             Launch("scan_groups", sum(c.tiles), 1),
             Launch("select_candidates", c.levels, c.select_threads // WARP),
-            Launch("suppress_bucket", c.buckets, c.chunk // WARP),
+            Launch("suppress_bucket", c.buckets, c.nms_threads // WARP),
             merge,
         )
 
@@ -168,22 +172,21 @@ class Plan:
             tiles.append(math.ceil(level.sites / (WARP * sites)) * groups_a_site)
             most_pooled = max(groups[-1] + tiling.few_candidates, quota + (quota + 1) * group)
             pooled.append(min(most_pooled, level.sites * spec.classes))
-        selected = sum(spec.quotas)
-        buckets = 1 if spec.class_agnostic else min(tiling.buckets, _power_of_two(spec.classes))
+        buckets = 1 if spec.class_agnostic else min(tiling.buckets, spec.classes)
+        bucket_room = min(sum(spec.quotas), spec.sites * math.ceil(spec.classes / buckets))
+        kept_room = min(spec.most_kept, bucket_room)
         edges = tuple(np.flatnonzero(np.diff(spec.wanted, prepend=False, append=False)).tolist())
         sizes = {
-            "lengths": 8 * (len(levels) + 1),  # of each level's two lists, and of the selected keys
+            "level_lengths": 8 * len(levels),
+            "bucket_lengths": SECTOR * buckets,
             "site_stats": 4 * spec.sites * {"objectness": 1, "product": 1, "softmax": 2}.get(spec.scoring, 0),
+            "site_boxes": 16 * spec.sites,
             "pooled_keys": 8 * sum(pooled),
             "crowded_keys": 8 * sum(groups),
-            "selected_keys": 8 * selected,
-            "bucket_keys": 8 * selected,
-            "chunk_keys": 8 * buckets * tiling.chunk,
-            "ranked_boxes": 16 * buckets * tiling.chunk,
-            "ranked_rivalries": 4 * buckets * tiling.chunk,
-            "kept_keys": 8 * selected,
-            "kept_boxes": 16 * selected,
-            "kept_spans": 8 * buckets,
+            "bucket_keys": 8 * buckets * bucket_room,
+            "chunk_keys": 8 * buckets * tiling.nms_rows * tiling.nms_threads,
+            "kept_keys": 8 * buckets * kept_room,
+            "kept_counts": 4 * buckets,
         }
         padded = [-(-size // 256) * 256 for size in sizes.values()]
         expect(sum(padded) < 2**31, "nms_top_k", "a value whose GPU workspace is under 2 GiB an image", spec.nms_top_k)
@@ -231,15 +234,19 @@ class Plan:
             tile_sites=tuple(WARP * sites for sites in thread_sites),
             thread_sites=thread_sites,
             depth=self._depth,
-            unroll=tiling.unroll,
             select_threads=tiling.select_threads,
             select_rows=tiling.select_rows,
+            expand_rows=min(tiling.expand_rows, self._depth),
             few_candidates=tiling.few_candidates,
             bins=tiling.bins,
             buckets=buckets,
-            chunk=tiling.chunk,
+            bucket_room=bucket_room,
+            kept_room=kept_room,
+            nms_threads=tiling.nms_threads,
             nms_rows=tiling.nms_rows,
-            merge_block=tiling.merge_block,
+            nms_list_rows=tiling.nms_list_rows,
+            merge_buckets=_power_of_two(buckets),
+            merge_block=min(tiling.merge_tile // _power_of_two(buckets), WARP * tiling.merge_warps),
             **dict(zip(sizes, starts(padded), strict=True)),
             workspace=sum(padded),
         )

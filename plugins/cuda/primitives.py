@@ -10,6 +10,9 @@ program of its launch wrote, and inside a program a barrier stands between a wri
 import triton
 import triton.language as tl
 
+from boxwright.plugins.cuda.plan import SECTOR
+
+SECTOR_WORDS = tl.constexpr(SECTOR // 4)
 LAST = tl.constexpr(2**31 - 1)  # The largest number, and the mask of a key's low bits.
 INFINITY = tl.constexpr(float("inf"))
 
@@ -33,6 +36,12 @@ def head_pointer(address: tl.tensor, length: tl.tensor, half: tl.constexpr) -> t
 def scratch(inputs: tl.tuple, offset: tl.constexpr, dtype: tl.constexpr, C: tl.constexpr) -> tl.tensor:
     """The part of this program's image's workspace that starts at byte `offset`."""
     return pointer(pointer(inputs[3], tl.int8) + tl.program_id(1).to(tl.int64) * C.workspace + offset, dtype)
+
+
+@triton.jit
+def bucket_length(inputs: tl.tuple, bucket: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """Where the length of a bucket's list is. Each has a sector to itself."""
+    return scratch(inputs, C.bucket_lengths, tl.int32, C) + bucket * SECTOR_WORDS
 
 
 @triton.jit
@@ -76,6 +85,18 @@ def key_value(key: tl.tensor) -> tl.tensor:
 @triton.jit
 def key_number(key: tl.tensor) -> tl.tensor:
     return (key & LAST).to(tl.int32) ^ LAST
+
+
+@triton.jit
+def key_label(key: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """The class of a selected key, which is numbered by class and then by site."""
+    return (key_number(key).to(tl.uint32) // C.sites).to(tl.int32)
+
+
+@triton.jit
+def key_site(key: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """The site of a selected key, counted across all levels."""
+    return key_number(key) - key_label(key, C) * C.sites
 
 
 @triton.jit

@@ -11,6 +11,7 @@ import triton.language as tl
 
 from boxwright.plugins.cuda.primitives import (
     INFINITY,
+    bucket_length,
     candidate_value,
     chance,
     exp,
@@ -27,9 +28,11 @@ def clear_lists(
     box_heads: tl.tuple, score_heads: tl.tuple, inputs: tl.tuple, outputs: tl.tuple, C: tl.constexpr
 ) -> None:
     """Set the lengths of the shared lists to 0, as the workspace may hold anything."""
-    for start in range(0, C.levels + 1, 32):
-        places = start + tl.arange(0, 32)
-        tl.store(scratch(inputs, C.lengths, tl.int64, C) + places, 0, mask=places <= C.levels)
+    lanes = tl.arange(0, 32)
+    for start in range(0, C.levels, 32):
+        tl.store(scratch(inputs, C.level_lengths, tl.int64, C) + start + lanes, 0, mask=start + lanes < C.levels)
+    for start in range(0, C.buckets, 32):
+        tl.store(bucket_length(inputs, start + lanes, C), 0, mask=start + lanes < C.buckets)
 
 
 @triton.jit
@@ -95,9 +98,14 @@ def _scan_tile(address: tl.tensor, inputs: tl.tuple, tile: tl.tensor, level: tl.
 
 
 @triton.jit
-def _load_classes(planes: tl.tensor, labels: tl.tensor, mask: tl.tensor, cells: tl.constexpr) -> tl.tensor:
+def _load_classes(
+    planes: tl.tensor, labels: tl.tensor, mask: tl.tensor, level: tl.constexpr, C: tl.constexpr
+) -> tl.tensor:
     """Stored scores `[classes, sites]` as float32, with -inf outside `mask`."""
-    return tl.load(planes[None, :] + labels * cells, mask=mask, other=-INFINITY).to(tl.float32)
+    scores = planes[None, :] + labels * C.cells[level]
+    if C.scoring == "objectness" or C.scoring == "product":  # Few sites are read, so each stays with one thread.
+        scores = tl.max_contiguous(scores, [1, 1])
+    return tl.load(scores, mask=mask, other=-INFINITY).to(tl.float32)
 
 
 @triton.jit
@@ -113,12 +121,12 @@ def _largest(
 ) -> tl.tensor:
     """Each group's largest stored score that is not NaN, whether or not its class passes the filter."""
     largest = tl.full(planes.shape, -INFINITY, tl.float32)
-    for step in tl.range(0, C.group_classes[level], C.depth, loop_unroll_factor=C.unroll):
+    for step in range(0, C.group_classes[level], C.depth):
         labels = first_label + step + tl.arange(0, C.depth)[:, None]
         mask = sites[None, :]
         if C.classes % C.group_classes[level]:
             mask &= labels < C.classes
-        largest = tl.maximum(largest, _column_max(_load_classes(planes, labels, mask, C.cells[level])))
+        largest = tl.maximum(largest, _column_max(_load_classes(planes, labels, mask, level, C)))
     return largest
 
 
@@ -136,7 +144,7 @@ def _best_two(
         mask = sites[None, :]
         if C.class_ranges or C.classes % C.group_classes[level]:
             mask &= is_wanted(labels, C)
-        stored = _load_classes(planes, labels, mask, C.cells[level])
+        stored = _load_classes(planes, labels, mask, level, C)
         top = _column_max(stored)
         top_row = tl.min(tl.where(stored == top[None, :], rows, C.depth), 0)
         rest = _column_max(tl.where(rows == top_row[None, :], -INFINITY, stored))
@@ -155,7 +163,7 @@ def _softmax_sum(
     for step in range(0, C.classes, C.depth):
         labels = step + tl.arange(0, C.depth)[:, None]
         mask = sites[None, :] & (labels < C.classes)
-        powers = exp(_load_classes(planes, labels, mask, C.cells[level]) - peak[None, :])
+        powers = exp(_load_classes(planes, labels, mask, level, C) - peak[None, :])
         total += tl.sum(tl.where(mask, powers, 0.0).to(tl.float64), 0)
     return total.to(tl.float32)
 
@@ -179,7 +187,7 @@ def _list_groups(
     total = tl.sum(ones, 0)
     if total > 0:
         added = (total & 0xFFFF).to(tl.int64) + ((total >> 16).to(tl.int64) << 32)
-        before = tl.atomic_add(scratch(inputs, C.lengths, tl.int64, C) + level, added, sem="relaxed")
+        before = tl.atomic_add(scratch(inputs, C.level_lengths, tl.int64, C) + level, added, sem="relaxed")
         earlier = tl.cumsum(ones, 0) - ones
         pool = scratch(inputs, C.pooled_keys, tl.int64, C) + C.first_pooled[level] + before.to(tl.int32)
         tl.store(pool + (earlier & 0xFFFF), make_key(best, number), mask=live)

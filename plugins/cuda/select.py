@@ -11,6 +11,7 @@ import triton.language as tl
 from boxwright.plugins.cuda.lists import LARGEST_KEY, append, block_places, copy_between, floor_of_best, load_block
 from boxwright.plugins.cuda.primitives import (
     LAST,
+    bucket_length,
     candidate_value,
     head_pointer,
     is_wanted,
@@ -26,32 +27,31 @@ from boxwright.plugins.cuda.primitives import (
 def select_candidates(
     box_heads: tl.tuple, score_heads: tl.tuple, inputs: tl.tuple, outputs: tl.tuple, C: tl.constexpr
 ) -> None:
-    """One program a level. It adds its top k to the image's selected keys, numbered by class and then by site."""
+    """One program a level. It deals its top k out to the buckets by class, numbered by class and then by site."""
     level, places = tl.program_id(0), block_places(C.select_rows, C.select_threads)
     quota, group = of_level(C.quotas, level, tl.int32, C), of_level(C.group_classes, level, tl.int32, C)
     pool = scratch(inputs, C.pooled_keys, tl.int64, C) + of_level(C.first_pooled, level, tl.int32, C)
     crowded_keys = scratch(inputs, C.crowded_keys, tl.int64, C) + of_level(C.first_groups, level, tl.int32, C)
-    lengths = scratch(inputs, C.lengths, tl.int64, C)
-    both = tl.load(lengths + level)
+    both = tl.load(scratch(inputs, C.level_lengths, tl.int64, C) + level)
     pooled, crowded = both.to(tl.int32), (both >> 32).to(tl.int32)
 
     if crowded > 0:
         floor = tl.full((), 1, tl.int64)
         if (pooled > quota) & (crowded > C.few_candidates // group):
-            floor = floor_of_best(pool, pooled, quota, places, C.bins)
+            floor, pooled = floor_of_best(pool, pooled, quota, places, C.bins, True)
             pooled = copy_between(pool, pooled, floor, LARGEST_KEY, pool, places)
             crowded = _keep_reaching(crowded_keys, crowded, floor, group, places, C)
         pooled = _expand(score_heads, inputs, crowded_keys, crowded, floor, pool, pooled, C)
 
-    floor = floor_of_best(pool, pooled, quota, places, C.bins)
-    selected = scratch(inputs, C.selected_keys, tl.int64, C)
-    count = tl.atomic_add(lengths + C.levels, tl.minimum(pooled, quota).to(tl.int64), sem="relaxed").to(tl.int32)
+    floor, pooled = floor_of_best(pool, pooled, quota, places, C.bins, True)
     first_site = of_level(C.first_sites, level, tl.int32, C)
     for start in range(0, pooled, places.numel):
         keys = load_block(pool, pooled, start + places)
-        number = key_number(keys)
-        renumbered = (keys | LAST) - (number % C.classes * C.sites + first_site + number // C.classes)
-        count = append(selected, count, renumbered, keys >= floor)
+        site, label = key_number(keys) // C.classes, key_number(keys) % C.classes
+        bucket, chosen = label % C.buckets, keys >= floor
+        place = tl.atomic_add(bucket_length(inputs, bucket, C), 1, mask=chosen, sem="relaxed")
+        target = scratch(inputs, C.bucket_keys, tl.int64, C) + bucket * C.bucket_room + place
+        tl.store(target, (keys | LAST) - (label * C.sites + first_site + site), mask=chosen)
 
 
 @triton.jit
@@ -84,7 +84,7 @@ def _expand(
     head = head_pointer(of_level(score_heads, level, tl.int64, C), anchors * cells * C.score_channels, C.half_scores)
     stats = scratch(inputs, C.site_stats, tl.float32, C) + of_level(C.first_sites, level, tl.int32, C)
     # A block holds `depth` classes of each of `width` groups, so several threads may share a group.
-    rows: tl.constexpr = min(C.select_rows, C.depth)
+    rows: tl.constexpr = C.expand_rows
     width: tl.constexpr = C.select_threads * rows // C.depth
     label_offsets = (lanes // width * rows)[None, :] + tl.arange(0, rows)[:, None]
     for start in range(0, crowded, width):
@@ -102,7 +102,9 @@ def _expand(
             labels = first_label[None, :] + step + label_offsets
             numbers = site[None, :] * C.classes + labels
             others = listed[None, :] & is_wanted(labels, C) & (numbers != best_number[None, :])
-            stored = tl.load(planes[None, :] + labels * cells, mask=others, other=0.0).to(tl.float32)
+            # The hint keeps a column with one thread where a site's classes are neighbours in memory.
+            scores = tl.max_contiguous(planes[None, :] + labels * cells, [1, 1])
+            stored = tl.load(scores, mask=others, other=0.0).to(tl.float32)
             values = candidate_value(stored, factor[None, :], peak[None, :], C)
             found = make_key(values, numbers)
             pooled = append(pool, pooled, found, others & (values > cut) & (found >= floor))

@@ -1,8 +1,8 @@
-"""Launch 4 of 5: greedy NMS, with the classes dealt out to buckets, and one program a bucket.
+"""Launch 4 of 5: greedy NMS, with one program for each bucket of classes.
 
 Classes do not interact, so each program works alone, and stops once it has kept `keep_top_k`. It takes its candidates
-a chunk at a time, best chunk first, with one thread for each. It decodes them, tests them against the boxes kept from
-earlier chunks, and ranks those left. Each turn then keeps the first that is alive, and tests the rest against it.
+a chunk at a time, best chunk first, decodes them, and tests them against the boxes kept from earlier chunks. Each
+turn then keeps the best that is alive and tests the rest against it, so nothing is sorted.
 
 With eta, each candidate carries its largest overlap, which only grows, and its class's threshold, which only falls:
 once the first exceeds the second, it would also be suppressed when its turn came.
@@ -12,146 +12,73 @@ import triton
 import triton.language as tl
 
 from boxwright.plugins.cuda.geometry import decode, load_box, overlap, store_box
-from boxwright.plugins.cuda.lists import LARGEST_KEY, append, block_places, copy_between, floor_of_best, load_block
-from boxwright.plugins.cuda.primitives import INFINITY, LAST, key_number, pointer, scratch
-
-RANK_ROWS = tl.constexpr(16)  # Keys that each thread compares its own with in one step.
+from boxwright.plugins.cuda.lists import LARGEST_KEY, block_places, copy_between, floor_of_best, greatest, load_block
+from boxwright.plugins.cuda.primitives import INFINITY, bucket_length, key_label, key_site, pointer, scratch
 
 
 @triton.jit
 def suppress_bucket(
     box_heads: tl.tuple, score_heads: tl.tuple, inputs: tl.tuple, outputs: tl.tuple, C: tl.constexpr
 ) -> None:
-    """List the keys and boxes that this bucket keeps, best first, and note where that list starts and its length."""
-    bucket, lanes, places = tl.program_id(0), tl.arange(0, C.chunk), block_places(C.nms_rows, C.chunk)
+    """List the keys that this bucket keeps, best first, and leave their boxes in the table of sites."""
+    bucket, places = tl.program_id(0), block_places(C.nms_rows, C.nms_threads)
     threshold = tl.load(pointer(inputs[2], tl.float32) + 1)
-    first, count = _gather_bucket(inputs, places, C)
-    own = scratch(inputs, C.bucket_keys, tl.int64, C) + first
-    kept_keys = scratch(inputs, C.kept_keys, tl.int64, C) + first
-    kept_boxes = scratch(inputs, C.kept_boxes, tl.float32, C) + 4 * first
+    count = tl.load(bucket_length(inputs, bucket, C))
+    own = scratch(inputs, C.bucket_keys, tl.int64, C) + bucket * C.bucket_room
+    kept_keys = scratch(inputs, C.kept_keys, tl.int64, C) + bucket * C.kept_room
+    boxes = scratch(inputs, C.site_boxes, tl.float32, C)
 
     kept, visited = tl.zeros((), tl.int32), tl.zeros((), tl.int32)
     ceiling = tl.full((), LARGEST_KEY, tl.int64)
     while (visited < count) & (kept < C.most_kept):
         chunk, length = own, count
-        if count > C.chunk:
-            chunk = scratch(inputs, C.chunk_keys, tl.int64, C) + bucket * C.chunk
-            floor = floor_of_best(own, count, visited + C.chunk, places, C.bins)
-            length = copy_between(own, count, floor, ceiling, chunk, places)
+        if count > places.numel:
+            wide = block_places(C.nms_list_rows, C.nms_threads)
+            chunk = scratch(inputs, C.chunk_keys, tl.int64, C) + bucket * places.numel
+            floor, _ = floor_of_best(own, count, visited + places.numel, wide, C.bins, False)
+            length = copy_between(own, count, floor, ceiling, chunk, wide)
             ceiling = floor - 1
         visited += length
-        keys = load_block(chunk, length, lanes)
-        alive = keys > 0
-        rivalry = _rivalry(keys, C)
-        box = decode(box_heads, inputs, key_number(keys) % C.sites, alive, C)
-        worst = tl.full((C.chunk,), -INFINITY, tl.float32)
-        limit = tl.zeros((C.chunk,), tl.float32) + threshold
-
-        if kept > 0:
-            for row in tl.range(0, kept, loop_unroll_factor=4):
-                rivals = rivalry == _rivalry(tl.load(kept_keys + row), C)
-                winner = load_box(kept_boxes, row, True)
-                alive, worst, limit = _suppress(box, alive, worst, limit, winner, rivals, C)
-            tl.debug_barrier()
-            length = append(chunk, 0, keys[None, :], alive[None, :])
-            tl.debug_barrier()
-
-        rank = _rank(keys, chunk, length)
-        rows, kept = _take_turns(inputs, box, rivalry, rank, alive, worst, limit, kept, C)
-        tl.store(kept_keys + rows, keys, mask=rows >= 0)
-        store_box(kept_boxes, rows, box, rows >= 0)
+        keys = load_block(chunk, length, places)
+        label, site = key_label(keys, C), key_site(keys, C)
+        # Several classes of a site, in any buckets, all write the same box.
+        box = decode(box_heads, inputs, site, keys > 0, C)
+        store_box(boxes, site, box, keys > 0)
         tl.debug_barrier()
+        box = load_box(boxes, site, keys > 0)  # Reading them back puts them in the cache for their turns.
+        worst = tl.full(places.shape, -INFINITY, tl.float32)
+        limit = tl.zeros(places.shape, tl.float32) + threshold
+        for row in tl.range(0, kept, loop_unroll_factor=4):
+            keys, worst, limit = _suppress(keys, label, box, worst, limit, tl.load(kept_keys + row), boxes, C)
 
-    spans = scratch(inputs, C.kept_spans, tl.int32, C)
-    tl.store(spans + bucket, first)
-    tl.store(spans + C.buckets + bucket, kept)
-
-
-@triton.jit
-def _gather_bucket(inputs: tl.tuple, places: tl.tensor, C: tl.constexpr) -> tl.tuple:
-    """List this bucket's selected keys, and return where the list starts and its length.
-
-    The buckets' lists lie end to end, so together they need only as much room as the selected keys.
-    """
-    selected = scratch(inputs, C.selected_keys, tl.int64, C)
-    total = tl.load(scratch(inputs, C.lengths, tl.int64, C) + C.levels).to(tl.int32)
-    earlier = tl.zeros((C.chunk,), tl.int32)
-    for start in range(0, total, places.numel):
-        keys = load_block(selected, total, start + places)
-        earlier += tl.sum(((keys > 0) & (_bucket_of(keys, C) < tl.program_id(0))).to(tl.int32), 0)
-    first = tl.sum(earlier, 0)
-    own, count = scratch(inputs, C.bucket_keys, tl.int64, C) + first, tl.zeros((), tl.int32)
-    for start in range(0, total, places.numel):
-        keys = load_block(selected, total, start + places)
-        count = append(own, count, keys, (keys > 0) & (_bucket_of(keys, C) == tl.program_id(0)))
-    tl.debug_barrier()
-    return first, count
-
-
-@triton.jit
-def _rivalry(keys: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    """Candidates can suppress each other where this is equal: their label, or 0 if NMS is class-agnostic."""
-    return (key_number(keys).to(tl.uint32) // C.sites).to(tl.int32) * (not C.class_agnostic)
-
-
-@triton.jit
-def _bucket_of(keys: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    return _rivalry(keys, C) & (C.buckets - 1)
-
-
-@triton.jit
-def _rank(keys: tl.tensor, listed: tl.tensor, length: tl.tensor) -> tl.tensor:
-    """For each key, how many of a list's keys are larger."""
-    rank = tl.zeros(keys.shape, tl.int32)
-    for start in range(0, length, RANK_ROWS):
-        for row in tl.static_range(RANK_ROWS):
-            rank += (load_block(listed, length, start + row) > keys).to(tl.int32)
-    return rank
-
-
-@triton.jit
-def _take_turns(
-    inputs: tl.tuple,
-    box: tl.tuple,
-    rivalry: tl.tensor,
-    rank: tl.tensor,
-    alive: tl.tensor,
-    worst: tl.tensor,
-    limit: tl.tensor,
-    kept: tl.tensor,
-    C: tl.constexpr,
-) -> tl.tuple:
-    """Greedy NMS within a chunk. Returns each candidate's row among the kept boxes, or -1, and their new count."""
-    ranked_boxes = scratch(inputs, C.ranked_boxes, tl.float32, C) + tl.program_id(0) * 4 * C.chunk
-    ranked_rivalries = scratch(inputs, C.ranked_rivalries, tl.int32, C) + tl.program_id(0) * C.chunk
-    store_box(ranked_boxes, rank, box, alive)
-    tl.store(ranked_rivalries + rank, rivalry, mask=alive)
-    tl.debug_barrier()
-    rows = tl.full(rank.shape, -1, tl.int32)
-    turn = tl.min(tl.where(alive, rank, LAST), 0)
-    while (turn < LAST) & (kept < C.most_kept):
-        rows = tl.where(alive & (rank == turn), kept, rows)
-        kept += 1
-        rivals, winner = rivalry == tl.load(ranked_rivalries + turn), load_box(ranked_boxes, turn, True)
-        alive, worst, limit = _suppress(box, alive & (rank != turn), worst, limit, winner, rivals, C)
-        turn = tl.min(tl.where(alive, rank, LAST), 0)
-    return rows, kept
+        best = greatest(tl.max(keys, 0))
+        while (best > 0) & (kept < C.most_kept):
+            tl.store(kept_keys + kept, best)
+            kept += 1
+            keys, worst, limit = _suppress(keys, label, box, worst, limit, best, boxes, C)
+            best = greatest(tl.max(keys, 0))
+        tl.debug_barrier()
+    tl.store(scratch(inputs, C.kept_counts, tl.int32, C) + bucket, kept)
 
 
 @triton.jit
 def _suppress(
+    keys: tl.tensor,
+    label: tl.tensor,
     box: tl.tuple,
-    alive: tl.tensor,
     worst: tl.tensor,
     limit: tl.tensor,
-    winner: tl.tuple,
-    rivals: tl.tensor,
+    winner: tl.tensor,
+    boxes: tl.tensor,
     C: tl.constexpr,
 ) -> tl.tuple:
-    """Which candidates outlive the kept box `winner`, with their largest overlaps and their thresholds after it."""
-    shared = overlap(box, winner, C)
+    """Zero the kept key `winner` and the keys that it suppresses, and update the largest overlaps and thresholds."""
+    shared = overlap(box, load_box(boxes, key_site(winner, C), True), C)
+    rivals = label == key_label(winner, C)
+    if C.class_agnostic or C.buckets == C.classes:
+        rivals = tl.full(keys.shape, True, tl.int1)
     if C.eta < 1:
         worst = tl.where(rivals, tl.maximum(worst, tl.where(shared == shared, shared, INFINITY)), worst)
         limit = tl.where(rivals & (limit > 0.5), limit * C.eta, limit)
         shared = worst
-    return alive & (~rivals | (shared <= limit)), worst, limit
+    return tl.where((keys != winner) & (~rivals | (shared <= limit)), keys, 0), worst, limit

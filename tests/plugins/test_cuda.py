@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from boxwright.errors import UnavailableError
 from boxwright.plugins import Level, OperatorSpec
 from boxwright.plugins.cuda import operator
 from boxwright.plugins.cuda.compiler import compile_plan
 from boxwright.plugins.cuda.plan import Plan, Tiling, kernel_arguments
-from boxwright.plugins.cuda.program import TRITON_ARGUMENTS, Program
+from boxwright.plugins.cuda.program import TRITON_ARGUMENTS, LoadedKernels, Program
 from boxwright.runtime.backends import LoadOptions, open_backend
 from boxwright.runtime.images import to_pixels
 from boxwright.runtime.preprocess import preprocess
 from tests.plugins.cases import CUDA, Case, assert_exact, make_case, random_case
-from tests.support import shared
+from tests.support import ENVIRONMENT, python, shared
 
 RETINANET = OperatorSpec(
     tuple(Level(side, side, 9, 640 / side) for side in (80, 40, 20, 10, 5)),
@@ -33,9 +34,10 @@ SMALL_BLOCKS = Tiling(
     few_candidates=16,
     bins=32,
     buckets=2,
-    chunk=32,
+    nms_threads=32,
     nms_rows=1,
-    merge_block=8,
+    nms_list_rows=1,
+    merge_tile=16,
 )
 on_either = pytest.mark.parametrize("backend", [CUDA])
 
@@ -44,7 +46,7 @@ on_either = pytest.mark.parametrize("backend", [CUDA])
 @pytest.mark.parametrize("scoring", ["sigmoid", "objectness", "softmax"])
 @pytest.mark.parametrize(("fill", "eta", "top_k"), [("normal", 0.9, 30), ("ties", 1.0, 70), ("equal", 0.7, 25)])
 def test_inputs_of_many_blocks(fill, eta, top_k, scoring, backend):
-    """Small blocks take every loop round more than once, and the dense level's short cut."""
+    """Small blocks take every loop round more than once, with several groups a site and several chunks a bucket."""
     levels = (Level(12, 11, 3, 6.0), Level(1, 1, 150))
     spec = replace(YOLO, levels=levels, classes=5, scoring=scoring, nms_top_k=top_k, keep_top_k=20, nms_eta=eta)
     case = make_case(spec, fill=fill, dtype=np.float16, score=0.001, iou=0.7)
@@ -96,3 +98,22 @@ def test_other_settings_compile(seed):
 def test_resources_for_retinanet():
     plan = Plan(RETINANET, True, True)
     assert len(plan.launches) == 5 and plan.constants.workspace <= 8_000_000
+
+
+def test_kernels_of_another_calling_convention_are_not_launched():
+    kernel = compile_plan(Plan(YOLO), 87).kernels[0]
+    with pytest.raises(UnavailableError, match=r"calling convention 7, and this Boxwright has 1: build it again"):
+        LoadedKernels([replace(kernel, convention=7)])
+
+
+def test_ptx_that_declares_other_parameters_is_refused():
+    """As if Triton added one more pointer of its own than Boxwright passes."""
+    script = """
+from boxwright.plugins.cuda import compiler
+from boxwright.runtime.gpu.resize import compile_for
+
+compiler.TRITON_ARGUMENTS = (0,)
+compile_for((32, 32), 114, 87)
+"""
+    result = python("-c", script, env={**ENVIRONMENT, "TRITON_INTERPRET": "0"})
+    assert "compiled resize_frames with 4 parameters, where Boxwright passes 3" in result.stderr
