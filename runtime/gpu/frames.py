@@ -8,8 +8,14 @@ import numpy as np
 
 from boxwright.errors import InputError, expect, needs_extra
 from boxwright.plugins.cuda import driver
+from boxwright.runtime.card import ModelCard
 from boxwright.runtime.frames import DeviceFrame, Frame
 from boxwright.runtime.images import Pixels, check_layout
+from boxwright.runtime.preprocess import Placement, place, resize
+
+# A host frame with this many pixels for each one that the network sees is resized before it is uploaded.
+# Resizing reads at most 4 of them, and uploading copies all. Both places give the same bytes.
+RESIZE_ON_HOST_FROM = 8
 
 
 class Layout(NamedTuple):
@@ -47,37 +53,61 @@ def view_of(frame: DeviceFrame, stream: int) -> tuple[Layout, Any]:
     return layout.reversed_channels() if frame.bgr else layout, view
 
 
+class PlacedFrame(NamedTuple):
+    """A frame that the resize kernel can read."""
+
+    layout: Layout
+    placement: Placement
+    size: tuple[int, int]  # the height and width of the frame as it was given
+
+
 class Staging:
-    """Pinned and device memory for host frames. It grows to the largest batch seen, and is then reused."""
+    """Device memory for host frames. It grows to the largest batch seen, and is then reused."""
 
-    def __init__(self, stream: driver.Stream) -> None:
-        self._stream = stream
-        self._host, self._device = driver.pinned_bytes(1), driver.Buffer(1)
-        self._views: list[Any] = []
+    def __init__(self, card: ModelCard, stream: driver.Stream) -> None:
+        self._card, self._stream = card, stream
+        self._device, self._capacity = driver.Buffer(0), 0
+        self._in_use: list[Any] = []
 
-    def place(self, frames: Sequence[Frame]) -> list[Layout]:
+    def place(self, frames: Sequence[Frame]) -> list[PlacedFrame]:
         """Queue what makes `frames` readable on the stream, which must be idle."""
-        needed = sum(frame.nbytes for frame in frames if not isinstance(frame, DeviceFrame))
-        if needed > len(self._host):
-            self._host, self._device = driver.pinned_bytes(needed), driver.Buffer(needed)
-        layouts, used = [], 0
+        needed = sum(self._upload_bytes(frame) for frame in frames if not isinstance(frame, DeviceFrame))
+        if needed > self._capacity:
+            self._device, self._capacity = driver.Buffer(needed), needed
+        placed, address = [], self._device.address
         for frame in frames:
             if isinstance(frame, DeviceFrame):
                 layout, view = view_of(frame, self._stream.handle)
-                self._views.append(view)
+                self._in_use.append(view)
+                size = layout.height, layout.width
+                placement = place(self._card, *size)
             else:
-                layout, used = self._upload(frame, used), used + frame.nbytes
-            layouts.append(layout)
-        return layouts
+                size = frame.shape[0], frame.shape[1]
+                placement = place(self._card, *size)
+                pixels = resize(frame, placement) if _is_large(frame, placement) else frame
+                layout = self._upload(pixels, address)
+                address += pixels.nbytes
+            placed.append(PlacedFrame(layout, placement, size))
+        return placed
 
     def release(self) -> None:
         """Let go of the callers' frames, once the stream has read them."""
-        self._views.clear()
+        self._in_use.clear()
 
-    def _upload(self, pixels: Pixels, offset: int) -> Layout:
+    def _upload_bytes(self, frame: Pixels) -> int:
+        placement = place(self._card, *frame.shape[:2])
+        return 3 * placement.height * placement.width if _is_large(frame, placement) else frame.nbytes
+
+    def _upload(self, pixels: Pixels, address: int) -> Layout:
+        """The driver's own staging is faster than a copy into pinned memory, as it overlaps the transfer."""
         if pixels.strides[2] < 0:  # A reversed view of BGR, which the kernel reads backwards at no cost.
-            return self._upload(pixels[..., ::-1], offset).reversed_channels()
-        pinned = self._host[offset : offset + pixels.nbytes].reshape(pixels.shape)
-        np.copyto(pinned, pixels)
-        self._stream.upload(pinned, self._device.address + offset)
-        return Layout(self._device.address + offset, *pinned.shape[:2], *pinned.strides)
+            return self._upload(pixels[..., ::-1], address).reversed_channels()
+        pixels = np.ascontiguousarray(pixels)
+        self._in_use.append(pixels)
+        self._stream.upload(pixels, address)
+        height, width, _ = pixels.shape
+        return Layout(address, height, width, 3 * width, 3, 1)
+
+
+def _is_large(frame: Pixels, placement: Placement) -> bool:
+    return bool(frame.shape[0] * frame.shape[1] >= RESIZE_ON_HOST_FROM * placement.height * placement.width)

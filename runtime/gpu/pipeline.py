@@ -23,7 +23,7 @@ from boxwright.runtime.frames import DeviceFrame, Frame
 from boxwright.runtime.gpu.frames import Layout, Staging, view_of
 from boxwright.runtime.images import Pixels
 from boxwright.runtime.onnx_file import IMAGE_SIZES, IMAGES, THRESHOLDS
-from boxwright.runtime.preprocess import Placement, place
+from boxwright.runtime.preprocess import Placement
 
 TABLE, ANCHORS, WORKSPACE = "table", "anchors", "workspace"
 TENSOR_ALIGNMENT = 256  # TensorRT's
@@ -83,7 +83,7 @@ class GpuBackend(Backend):
         }
         with self.gpu.current():
             self.stream = driver.Stream()
-            self._staging, self._resize = Staging(self.stream), LoadedKernels([resize])
+            self._staging, self._resize = Staging(card, self.stream), LoadedKernels([resize])
             self._operator = program and LoadedKernels(program.kernels)
             self._inputs = Mirror(
                 {
@@ -136,9 +136,9 @@ class GpuBackend(Backend):
         batch, inputs = len(frames), self._inputs.arrays
         expect(0 < batch <= self.max_batch, "batch", f"1 to {self.max_batch} images", batch)
         try:
-            layouts = self._staging.place(frames)
-            inputs[TABLE][:batch] = [(*layout, *place(self.card, layout.height, layout.width)) for layout in layouts]
-            inputs[IMAGE_SIZES][:batch] = inputs[TABLE][:batch, 1:3] if sizes is None else sizes
+            placed = self._staging.place(frames)
+            inputs[TABLE][:batch] = [(*frame.layout, *frame.placement) for frame in placed]
+            inputs[IMAGE_SIZES][:batch] = [frame.size for frame in placed] if sizes is None else sizes
             inputs[THRESHOLDS][:] = thresholds
             if batch != self._batch:
                 # A graph holds the network's state for one shape, and TensorRT must run a shape once before capture.
