@@ -94,8 +94,14 @@ def _choose_target(mode: Mode | None, sm: int | None) -> tuple[Library, tuple[in
     if sm is not None:
         expect(sm in known, "sm", f"one of {known}", sm)
         return library, (sm,)
-    # NVIDIA advises a separate engine for Turing, which would slow the one for later GPUs.
-    return library, tuple(later for later in known if later >= 80) if no_gpu else (driver.gpu().sm,)
+    if no_gpu:  # NVIDIA advises a separate engine for Turing, which would slow the one for later GPUs.
+        return library, tuple(later for later in known if later >= 80)
+    if driver.gpu().sm not in known:  # It would build a plan that no GPU loads.
+        raise UnavailableError(
+            f"TensorRT-RTX does not run on this GPU ({driver.gpu().name}, compute capability "
+            f"{driver.gpu().sm / 10:.1f}): install the gpu extra for full TensorRT, or give --sm for another GPU."
+        )
+    return library, (driver.gpu().sm,)
 
 
 def graph_for(file: OnnxFile, mode: Mode, program: Program | None) -> onnx.ModelProto:

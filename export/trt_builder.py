@@ -86,5 +86,5 @@ def _set_rtx_targets(library: Library, config: Any, sms: tuple[int, ...]) -> Non
     config.num_compute_capabilities = len(sms)
     capabilities = library.trt.ComputeCapability
     for index, sm in enumerate(sms):
-        target = getattr(capabilities, f"SM{sm}", capabilities.CURRENT)
+        target = getattr(capabilities, f"SM{sm}")
         library.check(config.set_compute_capability(target, index), f"target SM {sm}")
