@@ -7,13 +7,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import detector, detector_gpu, operator_cpu, operator_gpu, scaling, training, yolo11
+from benchmarks import detector, detector_gpu, instructions, operator_cpu, operator_gpu, scaling, training, yolo11
 from benchmarks.subjects import SHARED, Subject
 from boxwright.plugins.cpu.operator import CORES
 
 SUITES = {
     "cpu": operator_cpu,
     "gpu": operator_gpu,
+    "instructions": instructions,
     "detector": detector,
     "detector-gpu": detector_gpu,
     "training": training,
@@ -22,7 +23,9 @@ SUITES = {
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks")
-parser.add_argument("--suites", nargs="+", choices=SUITES, default=["cpu", "gpu", "detector", "detector-gpu"])
+parser.add_argument(
+    "--suites", nargs="+", choices=SUITES, default=["cpu", "gpu", "instructions", "detector", "detector-gpu"]
+)
 parser.add_argument("--cfg", type=Path, help="a Darknet cfg with its weights beside it, for real heads and Detector")
 parser.add_argument("--images", type=Path, default=SHARED / "coco/val2017", help="a folder of photographs")
 parser.add_argument("--opencv-python", help="a Python that has OpenCV 4")

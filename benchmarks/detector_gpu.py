@@ -60,8 +60,7 @@ def run(subject: Subject) -> None:
 
 
 def _measure(workload: Workload, subject: Subject) -> None:
-    names, anchors = tuple(map(str, range(workload.spec.classes))), tuple(map(tuple, workload.anchors.tolist()))
-    card, heads = ModelCard(names, workload.spec, anchors), [head.astype(np.float16) for head in workload.images[0]]
+    card, heads = workload.card, [head.astype(np.float16) for head in workload.images[0]]
     detector = Detector(GivenHeads(card, heads), workload.threshold, IOU)
     peer = partial(_peer, card, Peer(workload, "cuda"), [torch.from_numpy(head[None]).cuda() for head in heads])
     for size in FRAME_SIZES:

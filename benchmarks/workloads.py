@@ -1,9 +1,10 @@
 """Head outputs for the operator's benchmarks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torchvision.models.detection.retinanet import _default_anchorgen
 
 from benchmarks.subjects import Subject
 from boxwright.plugins import Level, OperatorSpec
+from boxwright.runtime import ModelCard
 from boxwright.runtime.preprocess import preprocess
 from boxwright.training import load_model
 from boxwright.training.darknet.builtin import CFGS
@@ -37,15 +39,20 @@ class Workload:
     def thresholds(self) -> Array:
         return self.spec.thresholds(self.threshold, IOU)
 
+    @property
+    def card(self) -> ModelCard:
+        """A model card with numbers for class names."""
+        return ModelCard(tuple(map(str, range(self.spec.classes))), self.spec, tuple(map(tuple, self.anchors.tolist())))
+
     def sizes(self, batch: int) -> Array:
         return np.array([self.spec.input_size] * batch, np.float32)
 
-    def batches(self, batch: int, itemsize: int = 4) -> Iterator[list[Array]]:
+    def batches(self, batch: int, stack: Callable[..., Any] = np.stack) -> Iterator[list[Any]]:
         """Enough batches, each in memory of its own, that none is still cached when its turn comes again."""
-        size = batch * itemsize * sum(head.size for head in self.images[0])
+        size = batch * sum(head.nbytes for head in self.images[0])
         for first in range(max(math.ceil(ROTATED_BYTES / size), 2)):
             chosen = [self.images[(first + image) % len(self.images)] for image in range(batch)]
-            yield [np.stack(heads) for heads in zip(*chosen, strict=True)]
+            yield [stack(heads) for heads in zip(*chosen, strict=True)]
 
 
 def workloads(subject: Subject) -> Iterator[Workload]:

@@ -1,0 +1,35 @@
+"""The PTX instructions that the operator executes on the simulated device. They are counts, not times."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from benchmarks.subjects import Subject
+from benchmarks.timing import heading, row
+from benchmarks.workloads import workloads
+from boxwright.plugins import detection_output
+from boxwright.plugins.cuda.plan import Plan
+from tests import simulator
+
+SM = 90
+
+
+def run(subject: Subject) -> None:
+    """In a process of its own, as the simulated device takes the place of any real one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(_count, subject).result()
+
+
+def _count(subject: Subject) -> None:
+    device = simulator.install(SM)
+    columns = ["model", "scores", "critical path", "all warps, thousands", "launches", "workspace, MB"]
+    heading(f"PTX instructions on the simulated device, for SM {SM / 10}, at batch 1 from float16 heads", columns)
+    for workload in workloads(subject):
+        heads = [head[None].astype(np.float16) for head in workload.images[0]]
+        with device.counting() as launches:
+            detection_output(workload.spec, heads, workload.anchors, workload.sizes(1), workload.thresholds, "cuda")
+        critical_path = sum(launch.longest_warp for launch in launches)
+        all_warps = sum(launch.all_warps for launch in launches)
+        workspace = Plan(workload.spec, True, True).constants.workspace
+        row(workload.model, workload.scores, critical_path, all_warps // 1000, len(launches), workspace / 1e6)
