@@ -91,7 +91,7 @@ def workloads(subject: Subject) -> Iterator[Workload]:
     if subject.trained_cfg:
         model = load_model(subject.trained_cfg).resized((416, 416))
         card, pixels = model.card, torch.from_numpy(preprocess(model.card, subject.images[:32])[0])
-        heads = [head.contiguous().numpy() for head in model.network(Normalise(card)(pixels))]
+        heads = [head.detach().contiguous().numpy() for head in model.network(Normalise(card)(pixels))]
         for threshold in (0.25, 0.001):
             name, images = f"{subject.trained_cfg.stem} 416", [list(image) for image in zip(*heads, strict=True)]
             yield Workload(name, f"real, {threshold}", card.operator, card.anchor_table, threshold, images)
