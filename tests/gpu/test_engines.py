@@ -1,5 +1,6 @@
 """Building engines and checking them against their models: every mode, family and precision."""
 
+import json
 import os
 
 import pytest
@@ -9,10 +10,12 @@ from boxwright.errors import GpuError, InputError, UnavailableError
 from boxwright.export import assert_parity, build_engine, export_onnx
 from boxwright.plugins import tensorrt_plugin
 from boxwright.plugins.cuda import driver
-from boxwright.runtime.engine_file import EngineFile
+from boxwright.runtime.engine_file import EngineFile, sidecar_path
 from tests.export.test_families import FAMILIES
-from tests.gpu.runners import CUDA_PROVIDER, ENGINES, PLUGIN, PORTABLE, RTX_SPLIT, SPLIT
-from tests.support import ENVIRONMENT, python
+from tests.gpu.runners import CUDA_PROVIDER, ENGINES, PLUGIN, PORTABLE, RTX_SPLIT, SPLIT, runnable
+from tests.simulator.stand_ins import trt_plugins
+from tests.simulator.stand_ins.trt_runtime import IRuntimeCache
+from tests.support import ENVIRONMENT, assert_same_boxes, python
 
 pytestmark = pytest.mark.gpu
 
@@ -47,7 +50,7 @@ def test_an_engine_is_checked_when_built_and_loads_in_a_fresh_process(
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_in_every_mode(family, pictures, tmp_path):
     export_onnx(FAMILIES[family](tmp_path), tmp_path / "m.onnx")
-    for runner in (*ENGINES, CUDA_PROVIDER):
+    for runner in runnable(*ENGINES, CUDA_PROVIDER):
         with pytest.MonkeyPatch.context() as patch:
             model = runner.prepare(tmp_path / "m.onnx", tmp_path, patch)
             assert assert_parity(tmp_path / "m.onnx", model, pictures[:2]).boxes > 10, runner
@@ -56,7 +59,7 @@ def test_every_family_in_every_mode(family, pictures, tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_lower_precisions(precision, checkpoint, pictures, tmp_path):
     export_onnx(checkpoint, tmp_path / "m.onnx", precision=precision, calibration=pictures)
-    for runner in (PLUGIN, RTX_SPLIT):
+    for runner in runnable(PLUGIN, RTX_SPLIT):
         with pytest.MonkeyPatch.context() as patch:
             engine = runner.prepare(tmp_path / "m.onnx", tmp_path, patch)
             assert assert_parity(checkpoint, engine, pictures).boxes > 0, runner
@@ -84,8 +87,6 @@ def test_a_damaged_timing_cache_is_replaced(exported, tmp_path, monkeypatch):
 
 
 def test_the_parsers_reason_is_told(exported, tmp_path, monkeypatch):
-    from tests.simulator.stand_ins import trt_plugins
-
     if not PLUGIN.stands_in:
         pytest.skip("TensorRT's own registry cannot be emptied")
     monkeypatch.setattr(tensorrt_plugin, "register", lambda trt: None)
@@ -102,4 +103,35 @@ def test_what_an_engine_cannot_do_is_refused(exported, tmp_path, monkeypatch):
         Detector(engine, classes=["square"])
     monkeypatch.setattr(driver.gpu(), "sm", 72)
     with pytest.raises(UnavailableError, match=r"compute capability 7\.2: rebuild it with `boxwright engine"):
+        Detector(engine)
+
+
+def test_tensorrt_rtx_compiles_once_for_many_loads(exported, pictures, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    engine = RTX_SPLIT.prepare(exported, tmp_path, monkeypatch)
+    expected = Detector(engine)(pictures[0])
+    (cache,) = tmp_path.glob("boxwright/runtime-*")
+    compilations = IRuntimeCache._compilations
+    assert_same_boxes(Detector(engine)(pictures[0]), expected)
+    assert IRuntimeCache._compilations == compilations
+    cache.write_bytes(b"damaged")
+    assert_same_boxes(Detector(engine)(pictures[0]), expected)
+    assert cache.read_bytes() != b"damaged" and IRuntimeCache._compilations == compilations + RTX_SPLIT.stands_in
+
+
+def test_tensorrt_rtx_builds_for_no_gpu_that_it_does_not_know(exported, tmp_path, monkeypatch):
+    RTX_SPLIT.select(monkeypatch)
+    monkeypatch.setattr(driver.gpu(), "sm", 88)
+    with pytest.raises(UnavailableError, match=r"does not run on this GPU .* capability 8\.8"):
+        build_engine(exported, tmp_path / "m.engine")
+    assert not list(tmp_path.iterdir())
+
+
+def test_kernels_of_another_calling_convention_are_not_launched(exported, tmp_path, monkeypatch):
+    engine = SPLIT.prepare(exported, tmp_path, monkeypatch)
+    fields = json.loads(sidecar_path(engine).read_text())
+    for kernel in (fields["resize"], *fields["program"]["kernels"]):
+        kernel["convention"] += 1
+    sidecar_path(engine).write_text(json.dumps(fields))
+    with pytest.raises(UnavailableError, match=r"calling convention .*: rebuild it with `boxwright engine model\.onnx"):
         Detector(engine)

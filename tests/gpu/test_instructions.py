@@ -89,6 +89,7 @@ ARITHMETIC = [
     ("div.rn.f32 %r0, %r1, %r2;", "f4 f4", np.divide),
     ("div.rn.f64 %d0, %d1, %d2;", "f8 f8", np.divide),
     ("max.f32 %r0, %r1, %r2;", "f4 f4", lambda a, b: np.where(np.isnan(a) | (b > a), b, a)),
+    ("copysign.f32 %r0, %r1, %r2;", "f4 f4", lambda a, b: np.copysign(b, a)),
     ("sub.rn.f16 %h0, %h1, %h2;", "f2 f2", np.subtract),
     ("cvt.f32.f16 %r0, %h1;", "f2", lambda a: a.astype("f4")),
     ("cvt.rn.f16.f32 %h0, %r1;", "f4", lambda a: a.astype("f2")),

@@ -4,6 +4,7 @@ import gc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -97,6 +98,15 @@ def test_frames_in_any_place_and_channel_order(detector, images):
     assert_all_same(found, [detector(rgb)] * 4, 0, 0)
     with pytest.raises(InputError, match="float32"):
         detector(DeviceArray(rgb.astype(np.float32)))
+
+
+@pytest.mark.parametrize("size", [(97, 131), (720, 1280)], ids=["resized_on_the_gpu", "resized_on_the_host"])
+def test_host_frames_of_any_size_and_layout(size, detector, images):
+    """A frame that is already on the GPU is always resized there, so it is the measure for both."""
+    rgb = cv2.resize(images[0], size[::-1])
+    cropped, planar = np.tile(rgb, (1, 2, 1))[:, size[1] :], np.asfortranarray(rgb)
+    found = [*detector([rgb, cropped, planar]), detector(rgb[..., ::-1].copy(), bgr=True)]
+    assert_all_same(found, [detector(DeviceArray(rgb))] * 4, 1e-3, 1e-5)
 
 
 def test_frames_that_another_stream_has_yet_to_write(detector, images):

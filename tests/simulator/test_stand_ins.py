@@ -36,7 +36,7 @@ def test_tensorrts_signatures(name):
     lean = pytest.importorskip("tensorrt_lean", reason="needs tensorrt-lean, from the dev extra")
     real = getattr(rtx, name)
     if issubclass(ours, IntEnum):
-        assert set(ours.__members__) <= set(real.__members__)
+        assert set(ours.__members__) <= {*real.__members__, *trt_types._OTHER_TARGETS}
         return
     for member in public(ours) + ["__init__"] * (name in MADE_BY_USERS):
         assert hasattr(real, member)

@@ -108,6 +108,8 @@ def rare_result(op, row, a, b, c, d):
     elif op == Op.BREV:
         for index in range(bits):
             result |= ((a >> index) & 1) << (bits - 1 - index)
+    elif op == Op.COPYSIGN:
+        result = low_bits(b, bits - 1) | (a - low_bits(a, bits - 1))
     elif op == Op.PRMT:
         result = _permute_bytes(b << 32 | a, c)
     return result

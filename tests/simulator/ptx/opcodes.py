@@ -23,7 +23,7 @@ MATRIX = "sync aligned m8n8 x1 x2 x4 trans shared shared::cta"
 # Each opcode, with the modifiers that it may have
 MODIFIERS = {
     **dict.fromkeys(("mov", "selp", "rem", "abs", "neg", "and", "or", "xor", "not", "shl", "shr"), ""),
-    **dict.fromkeys(("bfe", "bfi", "popc", "clz", "brev", "prmt", "ret"), ""),
+    **dict.fromkeys(("bfe", "bfi", "popc", "clz", "brev", "prmt", "copysign", "ret"), ""),
     **{"add": "rn", "sub": "rn", "mul": "rn lo hi wide", "mad": "lo wide", "div": "rn", "rcp": "rn", "sqrt": "rn"},
     **{"min": "NaN", "max": "NaN", "ex2": "approx", "lg2": "approx", "shf": "l r wrap", "bfind": "shiftamt"},
     **{"cvt": "rn rni rzi rmi rpi", "setp": " ".join(COMPARISONS), "bra": "uni", "brx": "idx uni"},
@@ -74,7 +74,7 @@ def decode(opcode):
         raise InvalidPtx(f"The simulator does not know the types of {opcode}.")
     types = types or ["b32"]
     (kind, bits), (result_kind, result_bits) = TYPES[types[-1]], TYPES[types[0]]
-    if op in (Op.MOV, Op.SELP):  # They copy bits, even a NaN's.
+    if op in (Op.MOV, Op.SELP, Op.COPYSIGN):  # They copy bits, even a NaN's.
         kind = result_kind = Kind.UNSIGNED
     if op == Op.SETP:
         result_kind, result_bits = TYPES["pred"]

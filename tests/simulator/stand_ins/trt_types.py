@@ -12,7 +12,10 @@ PluginCapabilityType = IntEnum("PluginCapabilityType", "CORE BUILD RUNTIME")
 NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", "STRONGLY_TYPED")
 BuilderFlag = IntEnum("BuilderFlag", "TF32 REQUIRE_USER_ALLOCATION")
 MemoryPoolType = IntEnum("MemoryPoolType", "WORKSPACE")
-ComputeCapability = IntEnum("ComputeCapability", "CURRENT SM75 SM80 SM86 SM89 SM120 SM121")
+_TARGETS = ("SM75", "SM80", "SM86", "SM89", "SM120", "SM121")
+# Unlike TensorRT-RTX, its stand-in runs on Jetsons and data-centre GPUs too.
+_OTHER_TARGETS = ("SM87", "SM90", "SM100", "SM103", "SM110")
+ComputeCapability = IntEnum("ComputeCapability", ["CURRENT", *_TARGETS, *_OTHER_TARGETS])
 ExecutionContextAllocationStrategy = IntEnum("ExecutionContextAllocationStrategy", "STATIC USER_MANAGED")
 DynamicShapesKernelSpecializationStrategy = IntEnum("DynamicShapesKernelSpecializationStrategy", "LAZY EAGER")
 
