@@ -1,5 +1,6 @@
 """The one definition of preprocessing: from images of any size to the network's uint8 input."""
 
+import platform
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from boxwright.runtime.card import ModelCard
 from boxwright.runtime.images import Pixels
+
+OPENCV_ROUNDS_AS_SPECIFIED = platform.machine() == "x86_64"  # fixed_point_resize.py says what differs elsewhere.
 
 
 class Placement(NamedTuple):
@@ -34,6 +37,10 @@ def resize(image: Pixels, placement: Placement) -> Pixels:
     """Bilinear about pixel centres, with no antialiasing."""
     if image.strides[2] < 0:  # A reversed view of BGR: swap the channels of the small image, not the large one.
         return np.asarray(cv2.cvtColor(resize(image[..., ::-1], placement), cv2.COLOR_BGR2RGB))
+    if not OPENCV_ROUNDS_AS_SPECIFIED:
+        from boxwright.runtime import fixed_point_resize  # It loads Numba, which an engine can do without.
+
+        return fixed_point_resize.resize(image, placement.height, placement.width)
     return np.asarray(cv2.resize(image, (placement.width, placement.height), interpolation=cv2.INTER_LINEAR))
 
 
