@@ -19,6 +19,7 @@ ImageSource = StrPath | Image.Image | Pixels
 
 MAX_SIDE = 65535  # JPEG's own limit, and the most that the operator letterboxes.
 STRIP_PIXELS = 2**18
+JPEG_START, JPEG_END, PNG_END = b"\xff\xd8", b"\xff\xd9", b"IEND\xaeB`\x82"
 MAX_PIXELS = 2**28  # Phones take photographs of 200 million, which is past Pillow's default.
 
 
@@ -76,6 +77,16 @@ def read_header(path: StrPath) -> tuple[int, int, int]:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
         turned = image.format == "TIFF" and orientation in (5, 6, 7, 8)  # Pillow gives only a TIFF's size upright.
         return (*image.size, orientation) if turned else (image.height, image.width, orientation)
+
+
+def check_whole(path: StrPath) -> None:
+    """Refuse an image that is cut off. A JPEG or PNG that ends in its end marker is not decoded."""
+    with _reading(path), open(path, "rb") as file:  # noqa: PTH123 (a Path is slow)
+        start = file.read(2)
+        file.seek(-len(PNG_END), os.SEEK_END)
+        end = file.read()
+    if not (end == PNG_END or (start == JPEG_START and end.endswith(JPEG_END))):
+        to_pixels(path)
 
 
 @contextmanager

@@ -45,7 +45,11 @@ UNOPENED = ["ain/0002.jpg", "val/0002.jpg"]
 
 def test_data_counts_the_rest(spoilt, cli):
     status, output, errors = cli("data", spoilt, "--json")
-    assert (status, json.loads(output)["images"], reported(errors)) == (2, 12, UNOPENED)
+    assert (status, json.loads(output)["images"], reported(errors)) == (
+        2,
+        10,
+        sorted([*UNOPENED, "ain/0003.jpg", "val/0003.jpg"]),
+    )
 
 
 def test_eval_scores_the_rest(exported, spoilt, tmp_path, cli):

@@ -4,10 +4,13 @@ import json
 import logging
 from argparse import Namespace
 from collections import Counter
+from dataclasses import replace
 
 from boxwright.cli.skipped import Skipped
 from boxwright.cli.terminal import one_line
 from boxwright.datasets import Dataset, read_dataset
+from boxwright.errors import skipping
+from boxwright.runtime.images import check_whole
 
 MOST_NOTES = 5
 
@@ -22,8 +25,19 @@ def read_and_note(path: str, skipped: Skipped) -> Dataset:
     return dataset
 
 
+def _without_cut_off_images(dataset: Dataset, skipped: Skipped) -> Dataset:
+    """Reading a data set opens only headers. Other commands go on to decode each image, but this one does not."""
+    whole = set()
+    for sample in dataset.samples:
+        with skipping(skipped):
+            check_whole(sample.path)
+            whole.add(sample.path)
+    splits = {name: [sample for sample in split if sample.path in whole] for name, split in dataset.splits.items()}
+    return replace(dataset, listed=splits)
+
+
 def run(arguments: Namespace, skipped: Skipped) -> int:
-    dataset = read_dataset(arguments.data, skipped)
+    dataset = _without_cut_off_images(read_dataset(arguments.data, skipped), skipped)
     samples = dataset.samples
     counts = Counter(label for sample in samples for label in sample.labels.tolist())
     splits = {
