@@ -20,7 +20,7 @@ from boxwright.runtime.backends import ENGINE_SUFFIXES
 from boxwright.runtime.engine_file import EngineFile, Mode
 from boxwright.runtime.gpu.pipeline import compile_operator, compile_resize
 from boxwright.runtime.onnx_file import OnnxFile
-from boxwright.runtime.trt_library import Library, load_library
+from boxwright.runtime.trt_library import Library, load_library, rtx_sms
 
 logger = logging.getLogger("boxwright")
 
@@ -90,7 +90,7 @@ def _choose_target(mode: Mode | None, sm: int | None) -> tuple[Library, tuple[in
         __import__("tensorrt_rtx")
     logger.info("Building with TensorRT-RTX, as %s.", reason)
     library = load_library("tensorrt_rtx")
-    known = [int(name[2:]) for name in library.trt.ComputeCapability.__members__ if name.startswith("SM")]
+    known = rtx_sms(library.trt)
     if sm is not None:
         expect(sm in known, "sm", f"one of {known}", sm)
         return library, (sm,)

@@ -52,6 +52,11 @@ class Library:
         return result
 
 
+def rtx_sms(rtx: ModuleType) -> list[int]:
+    """The compute capabilities, such as 89, of the only GPUs that this TensorRT-RTX runs on."""
+    return [int(name[2:]) for name in rtx.ComputeCapability.__members__ if name.startswith("SM")]
+
+
 @cache
 def load_library(module: str) -> Library:
     with needs_extra("rtx" if module == "tensorrt_rtx" else "gpu", "This engine"):

@@ -60,7 +60,11 @@ def test_doctor_prints_no_traceback_for_a_package_built_for_numpy_1(tmp_path, cl
 ON_AN_ORIN = """
 import pathlib, platform, sys
 from boxwright import cores
-from boxwright.cli import doctor, main
+from boxwright.cli import doctor, engine, main
+from boxwright.export import check_parity
+# As on the device, `engine` goes on to its check. There is no GPU, so the ONNX file stands in for the engine.
+engine.why_not_runnable = lambda built: None
+engine.check_parity = lambda model, built, *rest, **options: check_parity(model, model, *rest, **options)
 platform.machine, cores.ROOT, doctor.TRAINING = lambda: "aarch64", pathlib.Path(sys.argv[1]), ()
 for command in (["doctor"], ["detect", *sys.argv[2:]], ["engine", sys.argv[2], "-o", "m.engine", "--sm", "89"]):
     print("status", main(command), flush=True)
@@ -80,9 +84,9 @@ def test_commands_survive_an_onnx_runtime_that_aborts(tmp_path):
     environment = {**ENVIRONMENT, "PYTHONPATH": f"{tmp_path}:{ENVIRONMENT['PYTHONPATH']}"}
     environment.pop("TRITON_INTERPRET", None)
     result = python("-c", ON_AN_ORIN, tmp_path, MODEL, IMAGE, env=environment, cwd=tmp_path)
-    assert re.findall(r"^status (\d+)", result.stdout, re.M) == ["0", "2", "0"], result.stderr
+    assert re.findall(r"^status (\d+)", result.stdout, re.M) == ["0", "2", "2"], result.stderr
     assert "fails to load: ONNX Runtime aborts while some CPU cores are offline" in result.stdout
-    assert "boxwright: ONNX files cannot run here" in result.stderr and (tmp_path / "m.engine").exists()
+    assert result.stderr.count("boxwright: ONNX files cannot run here") == 2 and (tmp_path / "m.engine").exists()
 
 
 @pytest.mark.parametrize(("online", "trial"), [("0-7", ort_library.TRIAL), ("0-11", "import os; os.abort()")])
@@ -115,6 +119,18 @@ def machine(monkeypatch):
 def test_a_driver_of_the_packages_cuda_or_later_is_used(driver_version, bindings, machine):
     machine(driver_version, bindings)  # JetPack 6, JetPack 7, and a workstation
     assert driver.why_no_gpu() is None
+
+
+def test_doctor_knows_which_gpus_tensorrt_rtx_runs_on(machine, cli, monkeypatch):
+    trt = pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX, from the rtx extra")
+    machine(13000, 13050)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    monkeypatch.setattr(trt, "Builder", lambda logger: object())
+    for sm, needs in ((89, 0), (90, 1)):
+        monkeypatch.setattr(driver, "gpu", lambda sm=sm: SimpleNamespace(name="A GPU", sm=sm, current=nullcontext))
+        jobs = json.loads(cli("doctor", "--json")[1])["jobs"]
+        assert len(jobs["run TensorRT-RTX engines"]) == needs
+        assert jobs["build split and portable engines with TensorRT-RTX"] == []
 
 
 def test_a_cuda_12_driver_gets_one_sentence(machine, tmp_path, cli):

@@ -13,7 +13,7 @@ from boxwright.cli.skipped import Skipped
 from boxwright.errors import GpuError
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.ort_library import why_onnxruntime_aborts
-from boxwright.runtime.trt_library import load_library
+from boxwright.runtime.trt_library import load_library, rtx_sms
 
 MODULES = ("numba", "onnx", "onnxruntime", "triton", "cuda.bindings", "cuda.core", "tensorrt", "tensorrt_rtx")
 TRAINING = ("torch", "torchvision", "onnxscript", "onnx_graphsurgeon", "safetensors", "timm", "matplotlib")
@@ -85,6 +85,9 @@ def _jobs(modules: dict[str, Any], broken: dict[str, str], no_gpu: str | None) -
     else:
         tensorrt = install("gpu", "tensorrt", *kernels)
     rtx = install("rtx", "tensorrt_rtx", *kernels)
+    rtx_gpu = gpu
+    if not no_gpu and "tensorrt_rtx" in modules and driver.gpu().sm not in (known := rtx_sms(modules["tensorrt_rtx"])):
+        rtx_gpu = [f"a GPU of compute capability {' or '.join(f'{sm / 10:.1f}' for sm in known)}"]
     if "onnxruntime" in modules and "CUDAExecutionProvider" in modules["onnxruntime"].get_available_providers():
         cuda_provider = install("gpu", *kernels)
     elif JETSON_MARK.exists():  # The gpu extra would replace JetPack's TensorRT.
@@ -97,5 +100,5 @@ def _jobs(modules: dict[str, Any], broken: dict[str, str], no_gpu: str | None) -
         "run ONNX files on a GPU": gpu + cuda_provider,
         "build and run plugin, split and portable engines with TensorRT": gpu + tensorrt,
         "build split and portable engines with TensorRT-RTX": rtx,
-        "run TensorRT-RTX engines": gpu + rtx,
+        "run TensorRT-RTX engines": rtx_gpu + rtx,
     }
