@@ -52,23 +52,30 @@ demo: $(READY) $(SHAPES)/test.json
 	$(BOXWRIGHT) eval runs/demo/model.onnx $(SHAPES) --split test
 	@echo 'The pictures are in runs/demo/pictures.'
 
+# `train` notes its data beside any checkpoint that it saves, for `export` to calibrate on.
+saved_at = $$(stat -c %y -- $(call quote,$(CHECKPOINT)) 2>/dev/null)
 train: $(READY) $(NEEDS_DATA)
-	$(BOXWRIGHT) train $(call quote,$(DATA)) -o $(call quote,$(RUN)) \
+	before=$(saved_at); $(BOXWRIGHT) train $(call quote,$(DATA)) -o $(call quote,$(RUN)) \
 		$(call option,--model,$(MODEL)) $(call option,--weights,$(WEIGHTS)) \
 		$(call option,--size,$(or $(SIZE),$(if $(NEEDS_DATA),160))) $(call option,--minutes,$(MINUTES)) \
-		$(call option,--epochs,$(or $(EPOCHS),$(if $(MINUTES),,$(if $(NEEDS_DATA),12)))) $(ARGS)
+		$(call option,--epochs,$(or $(EPOCHS),$(if $(MINUTES),,$(if $(NEEDS_DATA),12)))) $(ARGS); status=$$?; \
+		test "$$before" = "$(saved_at)" || realpath -- $(call quote,$(DATA)) > $(call quote,$(CHECKPOINT).data); exit $$status
 
 # An export that fails for one unreadable image has still written its file.
 NEXT_SOURCE = $(call quote,$(ONNX).source.next)
 note_source = if test $(call quote,$(ONNX)) -nt $(NEXT_SOURCE); then mv -- $(NEXT_SOURCE) $(call quote,$(ONNX).source); \
 	else rm -- $(NEXT_SOURCE); fi
+# Without CALIBRATION or DATA, it is what the model was trained on, unless the model is newer than that note.
+GIVEN_IMAGES = $(or $(CALIBRATION),$(if $(filter-out fp32,$(PRECISION)),$(if $(filter file,$(origin DATA)),,$(DATA))))
+find_images = $(if $(GIVEN_IMAGES),images=$(call quote,$(GIVEN_IMAGES)),images=$(if $(filter-out fp32,$(PRECISION)),$$( \
+	test $(call quote,$(SOURCE)) -nt $(call quote,$(SOURCE).data) || cat -- $(call quote,$(SOURCE).data) 2>/dev/null)))
 export: $(READY)
 	@$(if $(MODEL),,$(call first,$(CHECKPOINT),train))
 	@mkdir -p "$$(dirname -- $(call quote,$(ONNX)))"; printf %s $(call quote,$(SOURCE)) > $(NEXT_SOURCE)
-	$(BOXWRIGHT) export $(call quote,$(SOURCE)) -o $(call quote,$(ONNX)) \
+	$(find_images); $(BOXWRIGHT) export $(call quote,$(SOURCE)) -o $(call quote,$(ONNX)) \
 		$(call option,--weights,$(if $(call model_if,.cfg),$(WEIGHTS))) $(call option,--names,$(NAMES)) \
 		$(call option,--size,$(SIZE)) $(call option,--precision,$(PRECISION)) \
-		$(call option,--calibration,$(or $(CALIBRATION),$(if $(filter-out fp32,$(PRECISION)),$(if $(and $(MODEL),$(NEEDS_DATA)),,$(DATA))))) $(ARGS) \
+		$${images:+--calibration "$$images"} $(ARGS) \
 		|| { $(note_source); exit 2; }
 	@$(note_source)
 
