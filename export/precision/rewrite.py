@@ -27,7 +27,7 @@ class Rewriter:
     """
 
     def __init__(self, network: onnx.ModelProto) -> None:
-        self.network = onnx.shape_inference.infer_shapes(network, data_prop=True)
+        self.network = onnx.shape_inference.infer_shapes(_without_constant_nodes(network), data_prop=True)
         graph = gs.import_onnx(self.network)
         self.half_layers: list[str] = []
         self.convolutions: dict[str, tuple[str, int]] = {}
@@ -100,3 +100,15 @@ class Rewriter:
         lowered: onnx.ModelProto = gs.export_onnx(graph.cleanup().toposort())
         lowered.ir_version = self.network.ir_version
         return lowered
+
+
+def _without_constant_nodes(network: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with each `Constant` node as an initializer, as some exporters write weights the first way."""
+    graph = gs.import_onnx(network)
+    for node in graph.nodes:
+        if node.op == "Constant" and "value" in node.attrs:
+            node.outputs[0].to_constant(node.attrs["value"].values)
+            node.outputs.clear()
+    copy: onnx.ModelProto = gs.export_onnx(graph.cleanup())
+    copy.ir_version = network.ir_version
+    return copy

@@ -14,10 +14,12 @@ import onnx
 from tqdm import tqdm
 
 from boxwright import metrics
+from boxwright.errors import InputError
+from boxwright.export.parity_limits import LEAST_SCORE
 from boxwright.export.precision.budget import BUDGETS, Budget, Cost, OverBudgetError
 from boxwright.export.precision.calibrate import choose_scales
 from boxwright.export.precision.rewrite import Rewriter
-from boxwright.export.precision.trial_images import TrialImages
+from boxwright.export.precision.trial_images import Feed, TrialImages
 from boxwright.export.surgery import complete
 from boxwright.runtime import Detections, ModelCard
 from boxwright.runtime.backends import LoadOptions
@@ -28,6 +30,7 @@ from boxwright.runtime.onnx_file import OnnxFile
 from boxwright.runtime.preprocess import normalise
 
 SENSITIVITY_IMAGES = 6
+FEWEST_OBJECTS, FEWEST_IMAGES_WITH_OBJECTS = 6, 3  # that FP32 must find where INT8 is judged
 LEAST_SHARE = 0.5  # of the convolutions' multiply-adds, for a model to be worth its name
 INT8_SHARES = (1, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, LEAST_SHARE)
 
@@ -41,9 +44,8 @@ class PrecisionReport:
     left: Mapping[str, str]  # each layer that stays in a higher precision, and which
 
     def __str__(self) -> str:
-        lines = [
-            f"{self.share:.0%} of convolution multiply-adds are {self.precision}. On {self.images} images, {self.cost}."
-        ]
+        images = f"{self.images} images" + (" that it was not calibrated on" if self.precision == "int8" else "")
+        lines = [f"{self.share:.0%} of convolution multiply-adds are {self.precision}. On {images}, {self.cost}."]
         for higher in sorted(set(self.left.values())):
             lines.append(f"Left in {higher}: {', '.join(name for name in self.left if self.left[name] == higher)}.")
         return "\n".join(lines)
@@ -51,15 +53,18 @@ class PrecisionReport:
 
 class Search:
     def __init__(self, network: onnx.ModelProto, card: ModelCard, images: TrialImages) -> None:
-        self._rewriter, self._card, self._feeds, self._score = Rewriter(network), card, images.feeds, images.score
+        self._rewriter, self._card, self._images = Rewriter(network), card, images
         self._expected = self._detect(self._rewriter.network) or []
         if not self._expected:
             raise OverBudgetError("The FP32 model itself gives values that are not finite.")
-        self._expected_map = self._score(self._expected).map if self._score else 0
+        _check_evidence(self._expected[: images.own], card.precision)
+        self._expected_map = self._map(self._expected)
         self._work = {name: work for name, (_, work) in self._rewriter.convolutions.items()}
 
     def run(self, precision: str, budget: Budget) -> tuple[onnx.ModelProto, PrecisionReport]:
         """The lowered network, or an error if too little of it can be lowered within `budget`."""
+        if not self._work:
+            raise InputError(f"The model has no convolution with fixed weights to make {precision}: export it in fp32.")
         layers = self._rewriter.half_layers
         half, cost = self._settle_half(budget if precision == "fp16" else BUDGETS["fp16"].changed(map_loss=1))
         int8: dict[str, float] = {}
@@ -74,7 +79,7 @@ class Search:
         left = {name: "fp16" for name in self._work if precision == "int8" and name not in int8}
         left |= {name: "fp32" for name in layers if name not in half and name not in int8}
         titled = {self._rewriter.titles[name]: higher for name, higher in left.items()}
-        return self._rewriter.lower(half, int8), PrecisionReport(precision, len(self._feeds), cost, share, titled)
+        return self._rewriter.lower(half, int8), PrecisionReport(precision, self._images.own, cost, share, titled)
 
     def _settle_half(self, budget: Budget) -> tuple[set[str], Cost]:
         layers, exempt = self._rewriter.half_layers, 0
@@ -89,7 +94,9 @@ class Search:
 
     def _settle_int8(self, half: set[str], budget: Budget) -> tuple[dict[str, float], Cost]:
         sources = {name: source for name, (source, _) in self._rewriter.convolutions.items()}
-        scales = choose_scales(self._rewriter.network, sorted(set(sources.values())), self._inputs(len(self._feeds)))
+        scales = choose_scales(
+            self._rewriter.network, sorted(set(sources.values())), self._inputs(self._images.calibration)
+        )
         int8 = {name: scales[source] for name, source in sources.items()}
         cost = self._cost(half, int8)
         if not cost.within(budget):
@@ -114,16 +121,23 @@ class Search:
         found = self._detect(self._rewriter.lower(set(half), int8))
         if found is None:
             return Cost(0.0, None)
-        loss = self._expected_map - self._score(found).map if self._score else None
-        return Cost(metrics.agreement(self._expected, found), loss)
+        loss = self._expected_map - self._map(found) if self._images.score else None
+        return Cost(metrics.agreement(_with_floored_scores(self._expected), _with_floored_scores(found)), loss)
+
+    def _map(self, found: list[Detections]) -> float:
+        """mAP@[.5:.95] as `eval` measures it, or 0 without labels."""
+        if not self._images.score:
+            return 0
+        own = found[: self._images.own]
+        return self._images.score([boxes[boxes.scores > metrics.SCORE_THRESHOLD] for boxes in own]).map
 
     def _detect(self, network: onnx.ModelProto) -> list[Detections] | None:
         """As `Detector` would on a CPU. None if a head overflows."""
         backend = CpuBackend(
             OnnxFile.of(complete(network, replace(self._card, precision="fp16")), "The model"), LoadOptions()
         )
-        thresholds, found = self._card.operator.thresholds(metrics.SCORE_THRESHOLD, metrics.IOU_THRESHOLD), []
-        for feed in tqdm(self._feeds, "Measuring", leave=False, delay=1, disable=None):
+        thresholds, found = self._card.operator.thresholds(LEAST_SCORE, metrics.IOU_THRESHOLD), []
+        for feed in tqdm(self._images.judged, "Measuring", leave=False, delay=1, disable=None):
             _, heads, outputs = backend.stages(*feed, thresholds)
             if not all(np.isfinite(head).all() for head in heads or ()):
                 return None
@@ -132,7 +146,8 @@ class Search:
 
     def _harm(self, trials: Mapping[str, tuple[Collection[str], Mapping[str, float]]]) -> dict[str, float]:
         """For each trial, the mean squared error that it puts on the heads."""
-        inputs = list(self._inputs(SENSITIVITY_IMAGES))
+        feeds = self._images.calibration or self._images.judged
+        inputs = list(self._inputs(feeds[:: max(len(feeds) // SENSITIVITY_IMAGES, 1)]))
 
         def heads(half: Collection[str], int8: Mapping[str, float]) -> Any:
             network = self._rewriter.lower(half, int8)
@@ -145,6 +160,25 @@ class Search:
             harm[name] = float(np.nan_to_num(np.square(heads(*trial) - expected).mean(), nan=math.inf, posinf=math.inf))
         return harm
 
-    def _inputs(self, count: int) -> Iterator[Any]:
-        """Up to about `count` normalised images, spread over all of them."""
-        return (normalise(self._card, images) for images, _ in self._feeds[:: max(len(self._feeds) // count, 1)])
+    def _inputs(self, feeds: list[Feed]) -> Iterator[Any]:
+        return (normalise(self._card, images) for images, _ in feeds)
+
+
+def _check_evidence(found: list[Detections], precision: str) -> None:
+    """Refuse images on which a ruined model could agree with the FP32 one, which `found` is from."""
+    advice = "give --calibration more images of the objects that the model detects"
+    if not any(map(len, found)):
+        raise InputError(f"The FP32 model gives no box in {len(found)} images to measure {precision} by: {advice}.")
+    counts = [int((boxes.scores > metrics.CONFIDENT).sum()) for boxes in found]
+    objects, images = sum(counts), np.count_nonzero(counts)
+    if precision == "int8" and (objects < FEWEST_OBJECTS or images < FEWEST_IMAGES_WITH_OBJECTS):
+        raise InputError(
+            f"The FP32 model finds {objects} objects with a score above {metrics.CONFIDENT} in {images} of the "
+            f"{len(found)} images kept for judging int8, which needs {FEWEST_OBJECTS} in "
+            f"{FEWEST_IMAGES_WITH_OBJECTS}: {advice}."
+        )
+
+
+def _with_floored_scores(found: list[Detections]) -> list[Detections]:
+    """Boxes with their scores raised to the least that `eval` uses, so that fainter ones are judged by place alone."""
+    return [replace(boxes, scores=boxes.scores.clip(metrics.SCORE_THRESHOLD)) for boxes in found]

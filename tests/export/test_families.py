@@ -61,6 +61,14 @@ def test_parity_and_engines(family, pictures, tmp_path):
     assert_builds(tmp_path / "m.onnx", "split", "portable")
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_parity_passes_each_family_in_lower_precision(family, precision, shapes, pictures, tmp_path):
+    model = FAMILIES[family](tmp_path)
+    export_onnx(model, tmp_path / "m.onnx", precision=precision, calibration=sorted((shapes / "val").glob("*.jpg")))
+    assert assert_parity(model, tmp_path / "m.onnx", pictures[:6]).boxes > 20
+
+
 def assert_as_torchvision(module, path, images):
     detector, found = Detector(path, module.score_thresh, module.nms_thresh), 0
     for image in (cv2.resize(to_pixels(image), detector.card.size[::-1]) for image in images):

@@ -19,7 +19,7 @@ from boxwright.runtime import Detections
 from boxwright.runtime.backends import LoadOptions, open_backend
 from boxwright.runtime.images import to_pixels
 from boxwright.runtime.onnx_file import OnnxFile
-from boxwright.runtime.preprocess import preprocess
+from boxwright.runtime.preprocess import normalise, preprocess
 from boxwright.training import load_model
 from tests.export.test_parity import change_an_anchor, edited, swap_channels
 from tests.support import assert_one_sentence, shared
@@ -74,6 +74,16 @@ def test_parity_has_tolerances_for_it(lowered, checkpoint, shapes, tmp_path):
         assert check_parity(checkpoint, edited(lowered, tmp_path, edit), shapes).first_mismatch == stage
 
 
+def test_parity_reports_the_real_differences(lowered, exported, pictures):
+    report = assert_parity(exported, lowered, pictures)
+    full, low = (Detector(path, 0.05)(pictures) for path in (exported, lowered))
+    assert (report.reference_boxes, report.model_boxes) == (sum(map(len, full)), sum(map(len, low)))
+    nearest = [np.abs(other.boxes - own.boxes[0]).max(1).min() for own, other in zip(full, low, strict=True)]
+    assert report.stages[-1].largest_difference >= max(nearest) > 0 and report.largest_score_difference > 0
+    assert json.loads(json.dumps(report.to_record()))["stages"][-1]["measures"][0]["limit"] > 0
+    assert bool(check_parity(exported, lowered, pictures[:3]).too_little_evidence) == (lowered.stem == "int8")
+
+
 def overflowing(checkpoint, layers):
     """The same function, with a million times larger values from the first of `layers` until the one after them."""
     model = load_model(checkpoint)
@@ -90,6 +100,25 @@ def test_a_layer_that_overflows_stays_in_fp32(checkpoint, exported, pictures, tm
         export_onnx(overflowing(checkpoint, [0]), tmp_path / "m.onnx", precision="fp16", calibration=pictures)
     assert re.search(r"Left in fp32: .*layers\.0\.conv.*layers\.1\.conv", caplog.text)
     assert metrics.agreement(Detector(exported, 0.01)(pictures), Detector(tmp_path / "m.onnx", 0.01)(pictures)) > 0.98
+
+
+def test_dark_images_do_not_hide_an_overflow(checkpoint, exported, pictures, tmp_path):
+    model = load_model(checkpoint)
+    first, second = model.network.layers[:2]
+    dark = [to_pixels(picture) // 8 for picture in pictures]
+
+    def peak(images):
+        values = [torch.tensor(normalise(model.card, preprocess(model.card, [image])[0])) for image in images]
+        return float(first(torch.cat(values)).abs().max())
+
+    with torch.no_grad():
+        factor = 0.9 * 65504 / peak(dark)
+        assert factor * peak(map(to_pixels, pictures)) > 65504
+        first.norm.weight *= factor
+        first.norm.bias *= factor
+        second.conv.weight /= factor
+    export_onnx(model, tmp_path / "m.onnx", precision="fp16", calibration=dark)
+    assert_parity(exported, tmp_path / "m.onnx", pictures)
 
 
 def test_nothing_is_written_over_budget(checkpoint, shapes, tmp_path, cli):
