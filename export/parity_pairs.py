@@ -30,7 +30,7 @@ STANDARD_ERRORS = 2
 # A class or size is judged by itself if it is spread over this many images, against this many times the limits.
 GROUP_IMAGES, GROUP_ROOM = 4, 2
 SIZES = {"small": 0.0, "medium": 0.1, "large": 0.3}  # each from this share of the image's side
-AT_ONCE = 256  # boxes whose overlaps are held in memory
+AT_ONCE = 32  # boxes whose counterparts are sought together
 
 # One box, and how its counterpart differs. Signed differences are the model's less the reference's.
 PAIR = np.dtype(
@@ -81,17 +81,26 @@ def _counterparts(
     """For each of `ours`, the row of the most alike of `theirs` or -1, and their IoU."""
     rows, overlaps = np.full(len(ours), -1), np.zeros(len(ours))
     own_boxes, their_boxes = _sized(ours), _sized(theirs)
-    for start in range(0, len(ours) if len(theirs) else 0, AT_ONCE):
-        part = slice(start, start + AT_ONCE)
-        scores = ours.scores[part, None]
-        iou = mask.iou(own_boxes[part], their_boxes, [False] * len(theirs))
-        allowed = ours.labels[part, None] == theirs.labels
+    lefts, rights = their_boxes[:, 0], their_boxes[:, 0] + their_boxes[:, 2]
+    # A few boxes at a time, close in class and place, are compared only with those that they could overlap.
+    order = np.lexsort((own_boxes[:, 0], np.zeros(len(ours)) if class_agnostic else ours.labels))
+    for start in range(0, len(ours), AT_ONCE):
+        part = order[start : start + AT_ONCE]
+        boxes, scores, labels = own_boxes[part], ours.scores[part, None], ours.labels[part, None]
+        in_reach = (rights > boxes[:, 0].min()) & (lefts < (boxes[:, 0] + boxes[:, 2]).max())
+        if not class_agnostic:
+            in_reach &= (labels[0] <= theirs.labels) & (theirs.labels <= labels[-1])
+        (near,) = in_reach.nonzero()
+        if not len(near):
+            continue
+        iou = mask.iou(boxes, their_boxes[near], [False] * len(near))
+        allowed = labels == theirs.labels[near]
         if class_agnostic:  # Where no class is likelier than not, rounding may choose another.
             allowed |= scores < 0.5
-        ratio = np.minimum(scores, theirs.scores) / np.maximum(scores, theirs.scores)
+        ratio = np.minimum(scores, theirs.scores[near]) / np.maximum(scores, theirs.scores[near])
         alike = np.where(allowed & (iou > least_overlap) & (ratio >= DEPTH), iou * ratio, 0)
         best = alike.argmax(1)
-        rows[part], overlaps[part] = np.where(alike.max(1) > 0, best, -1), iou[np.arange(len(best)), best]
+        rows[part], overlaps[part] = np.where(alike.max(1) > 0, near[best], -1), iou[np.arange(len(best)), best]
     return rows, overlaps
 
 

@@ -6,11 +6,14 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from benchmarks.mutants import Mutant
 from boxwright import Detector
-from boxwright.export import assert_parity, check_parity
+from boxwright.export import assert_parity, check_parity, export_onnx
 from boxwright.export.close_calls import Evidence, Slack, find_fault
 from boxwright.plugins import Level, OperatorSpec, detection_output
 from boxwright.runtime.detections import unpad
+from boxwright.runtime.draw import save_picture
+from boxwright.runtime.images import to_pixels
 
 
 def edited(source, folder, edit):
@@ -82,6 +85,51 @@ def test_a_box_on_the_threshold_is_no_mismatch(exported, pictures, tmp_path):
         exported, edited(exported, tmp_path, lower_objectness), pictures[:1], score_threshold=just_below
     )
     assert report.passed and len(report.close_calls) == 1 and "only the reference has" in report.close_calls[0]
+
+
+def test_blank_images_are_too_little_evidence(exported, tmp_path, cli):
+    for level in (0, 128, 255):
+        save_picture(tmp_path / f"{level}.png", np.full((90, 120, 3), level, np.uint8))
+    status, output, errors = cli("parity", exported, exported, tmp_path, "--json")
+    report = json.loads(output)
+    assert (status, report["passed"], report["first_mismatch"]) == (2, False, None)
+    assert errors.endswith("give more images that show the objects which the model detects.\n")
+    with pytest.raises(AssertionError, match="too little evidence"):
+        assert_parity(exported, exported, tmp_path)
+
+
+def test_a_model_that_scores_nothing_is_too_little_evidence(exported, pictures, tmp_path):
+    def silence(graph):
+        for level in range(3):
+            add_to(graph, producer(graph, f"head_{level}").input[2], np.s_[4::8], -50)
+
+    silent = edited(exported, tmp_path, silence)
+    assert "0 boxes in 12 images" in check_parity(silent, silent, pictures).too_little_evidence
+    assert check_parity(exported, silent, pictures).first_mismatch == "head 0"
+
+
+def test_a_pass_on_candidates_says_what_it_leaves_open(exported, pictures):
+    grey = to_pixels(pictures[0])[..., [1, 1, 1]]
+    report = assert_parity(exported, exported, [grey], score_threshold=1)
+    assert (report.boxes, report.candidates) == (0, 5)
+    assert "no box passed the score threshold" in str(report) and "no image has colour" in str(report)
+
+
+def test_a_renamed_class_fails_unless_the_reference_gets_the_same_names(checkpoint, pictures, tmp_path, cli):
+    (tmp_path / "names").write_text("square\ncircle\ntriangle\n")
+    export_onnx(checkpoint, tmp_path / "m.onnx", names=tmp_path / "names")
+    command = ("parity", checkpoint, tmp_path / "m.onnx", pictures[0])
+    status, output, _ = cli(*command)
+    assert status == 1 and "class 0 is 'circle' in the reference and 'square' in the model" in output
+    assert cli(*command, "--names", tmp_path / "names")[0] == 0
+
+
+def test_the_resize_rule_is_compared_even_where_the_images_hide_it(exported, pictures, tmp_path):
+    mutant = Mutant(exported)
+    mutant.change_resize_rule()
+    onnx.save(mutant.model, tmp_path / "m.onnx")
+    square = to_pixels(pictures[0])[:128, :128]
+    assert "resize rule" in check_parity(exported, tmp_path / "m.onnx", [square]).stages[0].problem
 
 
 def chain(scores=(0.9, 0.8, 0.7, 0.6), **changes):
