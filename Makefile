@@ -30,7 +30,7 @@ NEEDS_DATA = $(if $(filter $(SHAPES),$(DATA)),$(SHAPES)/test.json)
 # With nothing to work on yet, a target first makes the steps before it.
 first = test -e $(call quote,$(1)) || $(MAKE) --no-print-directory $(2) ARGS=
 
-.PHONY: setup demo train export engine parity test test-gpu bench
+.PHONY: setup demo train export engine parity test test-gpu gpu-report bench
 .NOTPARALLEL:
 
 setup: $(READY)
@@ -116,6 +116,9 @@ test: $(READY) $(PEER)/ready $(JETPACK)/ready
 
 test-gpu: $(READY)
 	$(PYTEST) -m gpu $(if $(filter-out 0,$(SIMULATE)),--simulate) $(ARGS)
+
+gpu-report: $(READY)
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
 
 # OpenCV 5 has no Darknet importer, so that peer gets an environment of its own.
 $(PEER)/ready: | $(READY)

@@ -32,13 +32,13 @@ def run_kernel(card, frames):
 
 @pytest.mark.parametrize("backend", [CUDA])
 @pytest.mark.parametrize("frame", ["stretch", "letterbox"])
-def test_agrees_with_the_cpu_within_one_grey_level(frame, backend):
+def test_gives_the_same_bytes_as_the_cpu(frame, backend):
     card, random = one_box_card(frame, (60, 100)), np.random.default_rng(0)
     sizes = [(1080, 1920), (60, 100), (120, 200), (1, 1), (3, 500), (427, 640), *random.integers(2, 300, (6, 2))]
+    sizes.append((16, 65535))  # Here a column's position needs more digits than float32 has.
     images = [random.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
     got = run_kernel(card, [DeviceFrame(DeviceArray(image), False) for image in images])
-    difference = np.abs(got.astype(int) - preprocess(card, images)[0])
-    assert difference.max() <= 1 and not difference[1].any()
+    np.testing.assert_array_equal(got, preprocess(card, images)[0])
 
 
 @pytest.mark.parametrize("backend", [CUDA])

@@ -41,7 +41,8 @@ class Assembly:
             self._labels |= dict.fromkeys(statement.labels, len(self._rows))
             if statement.opcode == ".reg":
                 self._declared.update(re.findall(r"(?<![.\w])[%a-z_]\w*", statement.text))
-            elif statement.opcode not in (".branchtargets", ".pragma"):
+            # LLVM may declare local memory that it never uses. Any use of it is refused.
+            elif statement.opcode not in (".branchtargets", ".pragma", ".local"):
                 self._translate(statement)
         self.table = np.array(self._rows, ROW)
         self.table["counted"] = np.diff(self.table["statement"], prepend=-1) > 0
