@@ -101,7 +101,7 @@ parity: $(READY) $(NEEDS_DATA)
 	@$(if $(TESTED),,$(fresh_onnx))
 	$(BOXWRIGHT) parity $(call quote,$(or $(REFERENCE),$(if $(TESTED),$(or $(MADE_FROM),$(CHECKPOINT)),$(CURRENT)))) \
 		$(call quote,$(or $(TESTED),$(ONNX))) $(call quote,$(DATA)) \
-		$(call option,--weights,$(WEIGHTS)) $(call option,--split,$(SPLIT)) $(ARGS)
+		$(call option,--weights,$(WEIGHTS)) $(call option,--names,$(NAMES)) $(call option,--split,$(SPLIT)) $(ARGS)
 
 # A process has the simulated device or has not, so there are two runs. ARGS may select nothing in one (status 5).
 TEST_MODELS := .pytest_cache/models

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from boxwright.errors import GpuError, InputError
 from boxwright.plugins import Level, Outputs, detection_output
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.compiler import compile_plan
@@ -60,7 +61,11 @@ def test_the_plugins_enqueue_with_tensorrts_own_classes():
     addresses = [[array.address for array in group] for group in (inputs, outputs)]
     with driver.gpu().current():
         stream = driver.Stream()
+        with pytest.raises(GpuError, match="before TensorRT gave it its shapes"):
+            plugin.enqueue(*descriptions, *addresses, workspace.address, stream.handle)
         plugin.on_shape_change(*descriptions)
+        with pytest.raises(InputError, match="addresses that are multiples of 16"):
+            plugin.enqueue(*descriptions, *addresses, workspace.address + 8, stream.handle)
         plugin.enqueue(*descriptions, *addresses, workspace.address, stream.handle)
         stream.wait()
     assert_exact(case, Outputs(*(array.to_host() for array in outputs)))

@@ -98,6 +98,9 @@ def test_frames_in_any_place_and_channel_order(detector, images):
     assert_all_same(found, [detector(rgb)] * 4, 0, 0)
     with pytest.raises(InputError, match="float32"):
         detector(DeviceArray(rgb.astype(np.float32)))
+    masked = SimpleNamespace(__cuda_array_interface__={**on_device.__cuda_array_interface__, "mask": on_device})
+    with pytest.raises(InputError, match="cannot be read on the GPU"):
+        detector(masked)
 
 
 @pytest.mark.parametrize("size", [(97, 131), (720, 1280)], ids=["resized_on_the_gpu", "resized_on_the_host"])
