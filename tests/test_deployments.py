@@ -261,3 +261,16 @@ def test_json_lines_append_to_any_open_descriptor(name, tmp_path, cli):
     with path.open("a") as file:
         assert cli("detect", MODEL, IMAGE, "--jsonl", name.format(file.fileno()))[0] == 0
     assert [json.loads(line)["image"] for line in path.read_text().splitlines()] == ["earlier", str(IMAGE)]
+
+
+def test_triton_needs_no_folder_to_write_to(tmp_path):
+    script = """
+import sys
+from boxwright.runtime.gpu.pipeline import compile_resize
+from boxwright.runtime.onnx_file import OnnxFile
+print(".target sm_87" in compile_resize(OnnxFile.read(sys.argv[1]).card, 87).ptx)
+"""
+    (tmp_path / "file").touch()
+    environment = {**ENVIRONMENT, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "file/cache")}
+    result = python("-c", script, MODEL, env=environment)
+    assert result.stdout == "True\n", result.stderr

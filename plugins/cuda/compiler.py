@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,6 +70,15 @@ def compile_kernel(source: ASTSource, launch: Launch, sm: int) -> Kernel:
         "num_stages": 1,  # No software pipelining, which would move workspace loads across barriers.
         "num_warps": launch.warps,
     }
+    try:
+        return _compile(source, launch, sm, options)
+    except (OSError, ValueError, UnavailableError):  # A read-only, full or damaged cache should cost only time.
+        with TemporaryDirectory() as folder, triton.knobs.cache.scope():
+            triton.knobs.cache.dir = folder
+            return _compile(source, launch, sm, options)
+
+
+def _compile(source: ASTSource, launch: Launch, sm: int, options: dict[str, Any]) -> Kernel:
     built = triton.compile(source, GPUTarget("cuda", sm, WARP), options)
     threads, shared_bytes = WARP * launch.warps, built.metadata.shared
     kernel = Kernel(launch.kernel, launch.programs, threads, shared_bytes, built.asm["ptx"], CALLING_CONVENTION)
