@@ -30,6 +30,7 @@ class Runner(NamedTuple):
 
     def obstacle(self):
         """Why this cannot run here, or None."""
+        assert self.stands_in or not simulator.device, "The simulated device must run every stand-in, and skip none."
         if not find_spec(self.library):
             return f"needs {self.library}, or `-m gpu`, which brings its stand-in"
         if self.library == "tensorrt_rtx" and not hasattr(

@@ -30,11 +30,11 @@ def install(sm=87):
         simulated = Device(sm)
         library.load(simulated)
         device = simulated
-        folders = [str(FOLDER / "startup"), str(stand_ins.MODULES)]
-        sys.path[:0] = [folder for folder in folders if folder not in sys.path]
-        inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        paths = dict.fromkeys([*folders, str(FOLDER.parent.parent), *filter(None, inherited)])
-        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    # On every call, as pytest-xdist replaces a worker's path after `sitecustomize` has run.
+    folders = [str(FOLDER / "startup"), str(stand_ins.MODULES)]
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*folders, str(FOLDER.parent.parent), *inherited]))
     device.sm, os.environ[VARIABLE] = sm, str(sm)
     if driver := sys.modules.get("boxwright.plugins.cuda.driver"):  # It remembers what GPU it found.
         driver.gpu.cache_clear()
