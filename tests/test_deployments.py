@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,9 +15,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tqdm import tqdm
 
 from boxwright import Detector, cores
-from boxwright.cli.terminal import one_line
+from boxwright.cli.terminal import escaping_output, one_line
 from boxwright.datasets.shapes import write_shapes
 from boxwright.plugins.ort_library import session_options
 from boxwright.training import backend
@@ -239,6 +241,14 @@ def test_a_name_cannot_forge_a_line_and_stays_whole_in_json(tmp_path, cli):
     assert json.loads(cli("detect", MODEL, image, "--json")[1])["images"][0]["image"] == str(image)
 
 
+def test_one_progress_bar_draws_under_another(capsys):
+    """As validation's does under training's."""
+    with escaping_output(), tqdm(total=1), tqdm(total=1):
+        print("a\x1b[A", file=sys.stderr)
+    printed = capsys.readouterr().err
+    assert "\x1b[A" in printed and printed.count(r"\x1b[A") == printed.count(r"a\x1b[A") == 1
+
+
 @given(st.text(st.characters(max_codepoint=0x17F)))
 def test_only_control_characters_are_spelled_out(text):
     plain = "".join(character for character in text if not (character < " " or "\x7f" <= character < "\xa0"))
@@ -261,6 +271,12 @@ def test_json_lines_append_to_any_open_descriptor(name, tmp_path, cli):
     with path.open("a") as file:
         assert cli("detect", MODEL, IMAGE, "--jsonl", name.format(file.fileno()))[0] == 0
     assert [json.loads(line)["image"] for line in path.read_text().splitlines()] == ["earlier", str(IMAGE)]
+
+
+def test_a_full_disk_behind_a_descriptor_is_named(cli):
+    with Path("/dev/full").open("w") as file:
+        name = f"/dev/fd/{file.fileno()}"
+        assert_one_sentence(cli("detect", MODEL, IMAGE, "--jsonl", name), f"{name} cannot be written: No space left")
 
 
 def test_triton_needs_no_folder_to_write_to(tmp_path):

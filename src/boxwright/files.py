@@ -47,23 +47,30 @@ def replacing(path: Path) -> Iterator[Path]:
         raise InputError(f"{path} is a folder: give a file's name.")
     target = Path(os.path.realpath(path))
     partial = target.parent / f".{uuid.uuid4().hex}{path.suffix}"
-    try:
+    with _naming_write_errors(path):
         if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
             yield path
             return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch()
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+@contextmanager
+def _naming_write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:  # That is standard output's, not this file's.
         raise
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def descriptor_writing_to(path: StrPath) -> int | None:
@@ -84,7 +91,7 @@ def writing_text(path: Path) -> Iterator[TextIO]:
     instead. Opening or replacing the file would erase what it holds.
     """
     if (descriptor := descriptor_writing_to(path)) is not None:
-        with os.fdopen(descriptor, "w", buffering=1, closefd=False) as file:
+        with _naming_write_errors(path), os.fdopen(descriptor, "w", buffering=1, closefd=False) as file:
             yield file
     else:
         with replacing(path) as partial, partial.open("w") as file:

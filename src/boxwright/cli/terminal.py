@@ -8,6 +8,7 @@ from typing import Any, TextIO, cast
 # ASCII's control characters and Latin-1's, each with its Python escape, such as \x1b.
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0))}
 _ESCAPES_BUT_LAYOUT = {code: escape for code, escape in _ESCAPES.items() if chr(code) not in "\n\t"}
+_CURSOR_UP = "\x1b[A"
 
 
 def one_line(text: object) -> str:
@@ -22,6 +23,8 @@ class _Escaping:
         self._stream = stream
 
     def write(self, text: str) -> int:
+        if not text.replace(_CURSOR_UP, ""):  # A progress bar under another writes this alone, to go back up.
+            return self._stream.write(text)
         start = "\r" if text.startswith("\r") else ""  # That is how a progress bar redraws its line.
         self._stream.write(start + text.removeprefix(start).translate(_ESCAPES_BUT_LAYOUT))
         return len(text)
@@ -32,7 +35,7 @@ class _Escaping:
 
 @contextmanager
 def escaping_output() -> Iterator[None]:
-    """Inside the block, nothing that Python prints, logs or warns can hold a terminal escape."""
+    """Inside the block, no text that Python prints, logs or warns can hold a terminal escape."""
     # A stream that was closed before Python started is None, and must stay so.
     output, errors = (cast(TextIO, stream and _Escaping(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(output), redirect_stderr(errors):
