@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from boxwright.errors import expect
 from boxwright.plugins.spec import Coding, Frame, Level, OperatorSpec, Scoring, as_sides, centred_anchors
@@ -55,6 +55,8 @@ def wrap_module(
         f"one or two for each of {len(tables)} levels",
         len(shapes),
     )
+    if isinstance(strides, np.ndarray | Tensor):
+        strides = strides.tolist()
     if coding == "decoded" and strides == "measured":  # Such boxes owe nothing to their cells, which may be any list.
         strides = "floored"
     levels = tuple(Level(1, 1, len(table), scale_xy=scale_xy) for table in tables)

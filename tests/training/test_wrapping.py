@@ -70,6 +70,12 @@ def test_a_module_that_takes_one_size():
     assert strides(wrap(OneSize(3, 6, 16, 16), 120, strides=[16]).card) == (16, 16)
 
 
+@pytest.mark.parametrize("coding", ["yolo", "decoded"])
+@pytest.mark.parametrize("given", [np.array([[16, 8]]), torch.tensor([[16.0, 8.0]])])
+def test_strides_in_an_array(given, coding):
+    assert strides(wrap(OneSize(3, 6, 16, 16), 120, strides=given, coding=coding).card) == (16, 8)
+
+
 @pytest.mark.parametrize("given", [16, [16, 32], [0], [float("nan")], [(1, 2, 3)], ["16"], "guess", None])
 def test_strides_that_make_no_sense(given):
     with pytest.raises(InputError, match="strides: expected"):
