@@ -38,8 +38,7 @@ class _Process:
             torch.set_num_threads(1)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_Process.after_fork)
+os.register_at_fork(after_in_child=_Process.after_fork)
 
 
 def torch_device(device: Device) -> torch.device:

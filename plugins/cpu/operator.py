@@ -74,8 +74,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, thread_name_prefix="boxwright")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of its parent's threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of its parent's threads.
 
 
 @lru_cache(maxsize=64)
