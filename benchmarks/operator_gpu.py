@@ -11,8 +11,8 @@ import torch
 from benchmarks.peers import Peer
 from benchmarks.subjects import Subject
 from benchmarks.timing import heading, race, row
-from benchmarks.workloads import Workload, site_anchors, workloads
-from boxwright.plugins import Level, detection_output
+from benchmarks.workloads import IOU, Workload, site_anchors, workloads
+from boxwright.plugins import Level, detection_output, retinanet_detection_output
 from boxwright.plugins.cuda import driver
 from boxwright.plugins.cuda.program import LoadedKernels
 from boxwright.runtime.gpu.pipeline import compile_resize
@@ -32,12 +32,13 @@ def run(subject: Subject) -> None:
             _measure(workload, batch)
         if workload.model == "RetinaNet 640":
             others.append((f"{workload.model}, as rows", workload.scores, _operator_time(_as_rows(workload))))
+            others.append(("`retinanet_detection_output`, a plain call", workload.scores, _paddle_call_time(workload)))
         if workload.model == "YOLOv3 416":
             agnostic = replace(workload, spec=replace(workload.spec, class_agnostic=True))
             others.append((f"{workload.model}, class-agnostic", workload.scores, _operator_time(agnostic)))
             if workload.scores == "sparse":
                 others.append((f"{workload.model}, and resizing 1080p", workload.scores, _with_resize_time(workload)))
-    heading("Other settings at batch 1, in microseconds", ["model", "scores", "graph replay"])
+    heading("Other settings at batch 1, in microseconds", ["setting", "scores", "time"])
     for cells in others:
         row(*cells)
 
@@ -83,6 +84,22 @@ def _as_rows(workload: Workload) -> Workload:
     return replace(
         workload, spec=spec, anchors=np.concatenate(site_anchors(workload.spec, workload.anchors)), images=images
     )
+
+
+def _paddle_call_time(workload: Workload) -> float:
+    """It waits for the GPU to learn how many rows there are, so no graph can hold it."""
+    peer = Peer(workload, "cuda")
+    inputs = [
+        (rows[0::2], [logits.sigmoid() for logits in rows[1::2]]) for rows in map(peer.prepare, _batches(workload, 1))
+    ]
+    anchors = [torch.tensor(level).cuda() for level in site_anchors(workload.spec, workload.anchors)]
+    im_info = torch.tensor([[*workload.spec.input_size, 1.0]]).cuda()
+
+    def call(turn: int) -> None:
+        retinanet_detection_output(*inputs[turn % len(inputs)], anchors, im_info, workload.threshold, nms_threshold=IOU)
+        torch.cuda.synchronize()
+
+    return 1000 * race({"ours": call})["ours"]
 
 
 def _with_resize_time(workload: Workload) -> float:

@@ -1,7 +1,7 @@
 """Runs the launch plan on arrays or tensors: on a GPU, or in Triton's interpreter under TRITON_INTERPRET=1."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from boxwright.plugins.cuda.plan import ALIGNMENT, Plan, Tiling, kernel_argument
 from boxwright.plugins.cuda.program import LoadedKernels
 from boxwright.plugins.spec import OperatorSpec, Outputs
 
+_plan = lru_cache(maxsize=256)(Plan)  # A plan keeps its constants, which take longer to work out than to launch.
+
 
 def run(
     spec: OperatorSpec,
@@ -26,7 +28,7 @@ def run(
 ) -> Outputs:
     """See `detection_output`, which checks the shapes that this trusts."""
     boxes, scores = spec.split_heads(heads)
-    plan = Plan(spec, dtype_name(boxes[0]) == "float16", dtype_name(scores[0]) == "float16", tiling or Tiling())
+    plan = _plan(spec, dtype_name(boxes[0]) == "float16", dtype_name(scores[0]) == "float16", tiling or Tiling())
     batch, others = len(image_sizes), (anchors, image_sizes, thresholds)
     if batch and on_gpu(heads[0]) and not INTERPRETING:
         return _run_tensors(plan, heads, others)
