@@ -84,10 +84,11 @@ def _scan_tile(address: tl.tensor, inputs: tl.tuple, tile: tl.tensor, level: tl.
         # Sites that were read above are in the cache, and a mask would only split their loads.
         read = likely if C.scoring == "objectness" or C.scoring == "product" else inside
         best, label, second = _best_two(planes, read, first_label, level, C)
+        found = best > -INFINITY  # A group with no such class has no label to list.
         best, second = candidate_value(best, factor, peak, C), candidate_value(second, factor, peak, C)
         second = tl.minimum(second, best)  # Rounding in exp could swap them, and the pool's size relies on this order.
         site = cell * anchors + anchor
-        live = likely & (best > cut)
+        live = likely & found & (best > cut)
         crowded = live & (second > cut)
         _list_groups(inputs, site * C.classes + label, best, live, second, crowded, level, C)
         stats = scratch(inputs, C.site_stats, tl.float32, C) + C.first_sites[level] + site

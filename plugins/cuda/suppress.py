@@ -2,7 +2,8 @@
 
 Classes do not interact, so each program works alone, and stops once it has kept `keep_top_k`. It takes its candidates
 a chunk at a time, best chunk first, decodes them, and tests them against the boxes kept from earlier chunks. Each
-turn then keeps the best that is alive and tests the rest against it, so nothing is sorted.
+turn then keeps the best that is alive and tests the rest against it, so nothing is sorted. Choosing a chunk reads the
+whole list, so after a chunk that keeps nothing, one sweep drops all that is already suppressed.
 
 With eta, each candidate carries its largest overlap, which only grows, and its class's threshold, which only falls:
 once the first exceeds the second, it would also be suppressed when its turn came.
@@ -12,8 +13,18 @@ import triton
 import triton.language as tl
 
 from boxwright.plugins.cuda.geometry import decode, load_box, overlap, store_box
-from boxwright.plugins.cuda.lists import LARGEST_KEY, block_places, copy_between, floor_of_best, greatest, load_block
+from boxwright.plugins.cuda.lists import (
+    LARGEST_KEY,
+    append,
+    block_places,
+    copy_between,
+    floor_of_best,
+    greatest,
+    load_block,
+)
 from boxwright.plugins.cuda.primitives import INFINITY, bucket_length, key_label, key_site, pointer, scratch
+
+SWEEP_CHUNKS = tl.constexpr(2)  # With no more chunks left than this, a sweep saves nothing.
 
 
 @triton.jit
@@ -29,6 +40,7 @@ def suppress_bucket(
     boxes = scratch(inputs, C.site_boxes, tl.float32, C)
 
     kept, visited = tl.zeros((), tl.int32), tl.zeros((), tl.int32)
+    swept = tl.zeros((), tl.int32)  # how many of the kept boxes the whole list has been tested against
     ceiling = tl.full((), LARGEST_KEY, tl.int64)
     while (visited < count) & (kept < C.most_kept):
         chunk, length = own, count
@@ -52,6 +64,9 @@ def suppress_bucket(
             keys, worst, limit = _suppress(keys, label, box, worst, limit, tl.load(kept_keys + row), boxes, C)
 
         best = greatest(tl.max(keys, 0))
+        if (best == 0) & (count - visited > SWEEP_CHUNKS * places.numel):
+            count = _sweep(box_heads, inputs, own, count, ceiling, kept_keys, 0 if C.eta < 1 else swept, kept, C)
+            visited, swept = tl.zeros((), tl.int32), kept
         while (best > 0) & (kept < C.most_kept):
             tl.store(kept_keys + kept, best)
             kept += 1
@@ -59,6 +74,34 @@ def suppress_bucket(
             best = greatest(tl.max(keys, 0))
         tl.debug_barrier()
     tl.store(scratch(inputs, C.kept_counts, tl.int32, C) + bucket, kept)
+
+
+@triton.jit
+def _sweep(
+    box_heads: tl.tuple,
+    inputs: tl.tuple,
+    own: tl.tensor,
+    count: tl.tensor,
+    ceiling: tl.tensor,
+    kept_keys: tl.tensor,
+    first_row: tl.tensor,
+    kept: tl.tensor,
+    C: tl.constexpr,
+) -> tl.tensor:
+    """Drop the visited and the suppressed keys from a list, so that its next chunk keeps a box. Count the rest."""
+    places, boxes = block_places(C.nms_rows, C.nms_threads), scratch(inputs, C.site_boxes, tl.float32, C)
+    left = tl.zeros((), tl.int32)
+    for start in range(0, count, places.numel):
+        keys = load_block(own, count, start + places)
+        keys = tl.where(keys <= ceiling, keys, 0)
+        label, box = key_label(keys, C), decode(box_heads, inputs, key_site(keys, C), keys > 0, C)
+        worst = tl.full(places.shape, -INFINITY, tl.float32)
+        limit = tl.zeros(places.shape, tl.float32) + tl.load(pointer(inputs[2], tl.float32) + 1)
+        for row in range(first_row, kept):
+            keys, worst, limit = _suppress(keys, label, box, worst, limit, tl.load(kept_keys + row), boxes, C)
+        tl.debug_barrier()
+        left = append(own, left, keys, keys > 0)
+    return left
 
 
 @triton.jit

@@ -1,6 +1,7 @@
 """The launch plan and its PTX. None of this needs a GPU."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -51,6 +52,38 @@ def test_inputs_of_many_blocks(fill, eta, top_k, scoring, backend):
     spec = replace(YOLO, levels=levels, classes=5, scoring=scoring, nms_top_k=top_k, keep_top_k=20, nms_eta=eta)
     case = make_case(spec, fill=fill, dtype=np.float16, score=0.001, iou=0.7)
     assert_exact(case, operator.run(*case, tiling=SMALL_BLOCKS))
+
+
+@on_either
+@pytest.mark.parametrize("eta", [1.0, 0.9])
+def test_chunks_that_keep_nothing(eta, backend, simulated):
+    """One box suppresses all but the last few. The work must grow no faster than the candidates."""
+    spec = OperatorSpec(
+        (Level(1, 1, 4096),), 1, "decoded", "plain", False, "stretch", (64, 64), nms_top_k=-1, nms_eta=eta
+    )
+    work = []
+    for candidates in (1024, 4096):
+        case = make_case(spec, fill="crowded", score=0.0, iou=0.7)
+        case.heads[1][0, candidates:] = 0
+        case.heads[0][0, :12, 0, 0], case.heads[1][0, :3] = [9, 9, 4, 4, 20, 20, 4, 4, 20, 20, 4, 4], 1e-9
+        with simulated.counting() if simulated else nullcontext([]) as launches:
+            outputs = operator.run(*case, tiling=SMALL_BLOCKS)
+        assert outputs.counts.tolist() == [3]
+        assert_exact(case, outputs)
+        work.append(sum(launch.longest_warp for launch in launches))
+    assert work[1] <= 4.5 * work[0]
+
+
+@on_either
+def test_a_raw_threshold_below_zero_ends(backend):
+    """`thresholds` refuses one, but a program that feeds an engine itself can give any number."""
+    spec = replace(YOLO, classes=5, nms_top_k=30)
+    case = make_case(spec)
+    case.thresholds[0] = -1
+    assert_exact(case, operator.run(*case, tiling=SMALL_BLOCKS))
+    for head in case.heads:
+        head[:] = -np.inf
+    assert not operator.run(*case, tiling=SMALL_BLOCKS).scores.any()
 
 
 @on_either
