@@ -16,12 +16,12 @@ def read_cache(name: str) -> bytes:
     """What was last written under `name`, or nothing."""
     try:
         return _path(name).read_bytes()
-    except OSError:
+    except (OSError, RuntimeError):  # The second is for a user with no home folder.
         return b""
 
 
 def write_cache(name: str, content: bytes) -> None:
     """Keep `content`, unless it is there already or the folder cannot be written."""
     if content != read_cache(name):
-        with suppress(InputError):
+        with suppress(InputError, RuntimeError):
             write_atomically({_path(name): content})
