@@ -1,4 +1,4 @@
-"""Choosing the INT8 scale of each convolution's input."""
+"""Measuring a network's activations: the INT8 scale of each convolution's input, and the peaks that FP16 must hold."""
 
 import copy
 from collections.abc import Collection, Iterable
@@ -27,6 +27,21 @@ def choose_scales(
         for row, tensor in zip(counts, session.run(None, {probe.graph.input[0].name: values}), strict=True):
             row += np.bincount(np.abs(tensor).view(np.int32).ravel() >> SHIFT, minlength=BINS)
     return {name: _best_scale(row) for name, row in zip(names, counts, strict=True)}
+
+
+def find_peaks(
+    network: onnx.ModelProto, names: Collection[str], inputs: Iterable[NDArray[np.float32]]
+) -> dict[str, float]:
+    """For each named tensor, the largest size of any of its values."""
+    probe = copy.deepcopy(network)
+    del probe.graph.output[:]
+    for name in names:
+        probe.graph.node.append(onnx.helper.make_node("Abs", [name], [f"{name}/size"]))
+        probe.graph.node.append(onnx.helper.make_node("ReduceMax", [f"{name}/size"], [f"{name}/peak"], keepdims=0))
+        probe.graph.output.append(onnx.helper.make_empty_tensor_value_info(f"{name}/peak"))
+    session = open_session(probe)
+    peaks = np.max([session.run(None, {probe.graph.input[0].name: values}) for values in inputs], axis=0)
+    return dict(zip(names, peaks.tolist(), strict=True))
 
 
 def _best_scale(counts: NDArray[np.float64]) -> float:

@@ -23,6 +23,7 @@ class Rewriter:
 
     Attributes:
         half_layers: those that can be FP16. What follows the last convolutions is geometry, which stays FP32.
+        tensors: for each of those, the computed FP32 tensors that it reads or writes.
         convolutions: for each that can be INT8, its input's name and its multiply-adds for one image.
     """
 
@@ -31,6 +32,7 @@ class Rewriter:
         graph = gs.import_onnx(self.network)
         self.half_layers: list[str] = []
         self.convolutions: dict[str, tuple[str, int]] = {}
+        self.tensors: dict[str, list[str]] = {}
         self.titles: dict[str, str] = {}
         before_a_convolution: set[str] = set()
         for node in reversed(graph.nodes):
@@ -39,6 +41,8 @@ class Rewriter:
                 before_a_convolution.update(tensor.name for tensor in node.inputs)
                 if node.op in HALF_OPERATORS and node.outputs[0].dtype == np.float32:
                     self.half_layers.insert(0, name)
+                    computed = [tensor for tensor in (*node.inputs, *node.outputs) if isinstance(tensor, gs.Variable)]
+                    self.tensors[name] = [tensor.name for tensor in computed if tensor.dtype == np.float32]
                     self.titles[name] = f"{node.op} {name}"
             if node.op == "Conv" and isinstance(node.inputs[1], gs.Constant):
                 cells = math.prod(side for side in (node.outputs[0].shape or [])[2:] if isinstance(side, int))

@@ -17,7 +17,7 @@ from boxwright import metrics
 from boxwright.errors import InputError
 from boxwright.export.parity_limits import LEAST_SCORE
 from boxwright.export.precision.budget import BUDGETS, Budget, Cost, OverBudgetError
-from boxwright.export.precision.calibrate import choose_scales
+from boxwright.export.precision.calibrate import choose_scales, find_peaks
 from boxwright.export.precision.rewrite import Rewriter
 from boxwright.export.precision.trial_images import Feed, TrialImages
 from boxwright.export.surgery import complete
@@ -31,6 +31,8 @@ from boxwright.runtime.preprocess import normalise
 
 SENSITIVITY_IMAGES = 6
 FEWEST_OBJECTS, FEWEST_IMAGES_WITH_OBJECTS = 6, 3  # that FP32 must find where INT8 is judged
+# FP16's largest value, with room for images that drive a layer 16 times as hard as those at hand.
+HALF_PEAK, PEAK_IMAGES = 65504 / 16, 16
 LEAST_SHARE = 0.5  # of the convolutions' multiply-adds, for a model to be worth its name
 INT8_SHARES = (1, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, LEAST_SHARE)
 
@@ -82,7 +84,7 @@ class Search:
         return self._rewriter.lower(half, int8), PrecisionReport(precision, self._images.own, cost, share, titled)
 
     def _settle_half(self, budget: Budget) -> tuple[set[str], Cost]:
-        layers, exempt = self._rewriter.half_layers, 0
+        layers, exempt = self._far_from_overflow(), 0
         cost = self._cost(layers, {})
         if not cost.within(budget):
             harm = self._harm({name: ({name}, {}) for name in layers})
@@ -91,6 +93,15 @@ class Search:
                 exempt = max(2 * exempt, sum(map(math.isinf, harm.values())), 1)
                 cost = self._cost(layers[exempt:], {})
         return set(layers[exempt:]), cost
+
+    def _far_from_overflow(self) -> list[str]:
+        """The layers that can be FP16, but for those that other images might overflow."""
+        tensors, feeds = self._rewriter.tensors, self._images.judged
+        names = sorted({name for layer in tensors.values() for name in layer})
+        peaks = find_peaks(self._rewriter.network, names, self._inputs(_spread(feeds, PEAK_IMAGES)))
+        return [
+            layer for layer in self._rewriter.half_layers if all(peaks[name] < HALF_PEAK for name in tensors[layer])
+        ]
 
     def _settle_int8(self, half: set[str], budget: Budget) -> tuple[dict[str, float], Cost]:
         sources = {name: source for name, (source, _) in self._rewriter.convolutions.items()}
@@ -147,7 +158,7 @@ class Search:
     def _harm(self, trials: Mapping[str, tuple[Collection[str], Mapping[str, float]]]) -> dict[str, float]:
         """For each trial, the mean squared error that it puts on the heads."""
         feeds = self._images.calibration or self._images.judged
-        inputs = list(self._inputs(feeds[:: max(len(feeds) // SENSITIVITY_IMAGES, 1)]))
+        inputs = list(self._inputs(_spread(feeds, SENSITIVITY_IMAGES)))
 
         def heads(half: Collection[str], int8: Mapping[str, float]) -> Any:
             network = self._rewriter.lower(half, int8)
@@ -162,6 +173,11 @@ class Search:
 
     def _inputs(self, feeds: list[Feed]) -> Iterator[Any]:
         return (normalise(self._card, images) for images, _ in feeds)
+
+
+def _spread(feeds: list[Feed], count: int) -> list[Feed]:
+    """About `count` of `feeds`, from all over the list."""
+    return feeds[:: max(len(feeds) // count, 1)]
 
 
 def _check_evidence(found: list[Detections], precision: str) -> None:

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 from boxwright import Detector, metrics
 from boxwright.datasets import read_dataset
 from boxwright.export import assert_parity, build_engine, check_parity, export_onnx
+from boxwright.export.images import images_of
 from boxwright.export.precision.rewrite import Rewriter
 from boxwright.export.trace import trace
 from boxwright.plugins.cuda import driver
@@ -102,23 +103,23 @@ def test_a_layer_that_overflows_stays_in_fp32(checkpoint, exported, pictures, tm
     assert metrics.agreement(Detector(exported, 0.01)(pictures), Detector(tmp_path / "m.onnx", 0.01)(pictures)) > 0.98
 
 
-def test_dark_images_do_not_hide_an_overflow(checkpoint, exported, pictures, tmp_path):
+def test_a_layer_that_other_images_would_overflow_stays_in_fp32(checkpoint, exported, pictures, tmp_path):
+    """Its values just fit FP16 on the generated images that export measures on, and do not on noise."""
     model = load_model(checkpoint)
     first, second = model.network.layers[:2]
-    dark = [to_pixels(picture) // 8 for picture in pictures]
+    harsh = list(np.random.default_rng(0).integers(0, 2, (4, 128, 128, 3), np.uint8) * 255)
 
     def peak(images):
-        values = [torch.tensor(normalise(model.card, preprocess(model.card, [image])[0])) for image in images]
-        return float(first(torch.cat(values)).abs().max())
+        return float(first(torch.tensor(normalise(model.card, preprocess(model.card, images)[0]))).abs().max())
 
     with torch.no_grad():
-        factor = 0.9 * 65504 / peak(dark)
-        assert factor * peak(map(to_pixels, pictures)) > 65504
+        factor = 0.98 * 65504 / peak(images_of(None).sources)
+        assert factor * peak(harsh) > 65504
         first.norm.weight *= factor
         first.norm.bias *= factor
         second.conv.weight /= factor
-    export_onnx(model, tmp_path / "m.onnx", precision="fp16", calibration=dark)
-    assert_parity(exported, tmp_path / "m.onnx", pictures)
+    export_onnx(model, tmp_path / "m.onnx", precision="fp16")
+    assert_parity(exported, tmp_path / "m.onnx", [*harsh, *pictures])
 
 
 def test_nothing_is_written_over_budget(checkpoint, shapes, tmp_path, cli):
