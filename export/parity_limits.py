@@ -10,7 +10,7 @@ USUAL_SIDE = 640
 # Between two FP32 models, and at any precision between two operators that read the same heads.
 BOX_SLACK = Slack(pixels=0.01, score=1e-4, iou=1e-3)
 # In FP32, each value's error over 1 + its size. Below FP32, a channel's RMS error over its spread.
-HEAD_LIMITS = {"fp32": 5e-4, "fp16": 0.1, "int8": 0.6}
+HEAD_LIMITS = {"fp32": 1e-4, "fp16": 0.1, "int8": 0.6}
 
 # Each image gives at least this many of its best boxes as evidence, whatever their scores.
 BEST_PER_IMAGE = 5
