@@ -64,7 +64,8 @@ def test_export_options(checkpoint, shapes, tmp_path, cli):
     assert cli("export", checkpoint, "-o", tmp_path / "m.onnx", "--names", tmp_path / "names.txt", *options)[0] == 0
     card = Detector(tmp_path / "m.onnx").card
     assert (card.classes, card.size, card.operator.rows) == (("Kreis", "正方形", "Dreieck"), (96, 160), 7)
-    assert assert_parity(checkpoint, tmp_path / "m.onnx", shapes, iou_threshold=0.7).boxes == 16 * 7
+    report = assert_parity(checkpoint, tmp_path / "m.onnx", shapes, iou_threshold=0.7, names=tmp_path / "names.txt")
+    assert report.boxes == 16 * 7
 
 
 @pytest.mark.parametrize(
