@@ -71,32 +71,32 @@ class Staging:
 
     def place(self, frames: Sequence[Frame]) -> list[PlacedFrame]:
         """Queue what makes `frames` readable on the stream, which must be idle."""
-        needed = sum(self._upload_bytes(frame) for frame in frames if not isinstance(frame, DeviceFrame))
+        sources = [frame if isinstance(frame, DeviceFrame) else self._resized_if_large(frame) for frame in frames]
+        needed = sum(source.nbytes for source in sources if not isinstance(source, DeviceFrame))
         if needed > self._capacity:
             self._device, self._capacity = driver.Buffer(needed), needed
         placed, address = [], self._device.address
-        for frame in frames:
-            if isinstance(frame, DeviceFrame):
-                layout, view = view_of(frame, self._stream.handle)
+        for frame, source in zip(frames, sources, strict=True):
+            if isinstance(source, DeviceFrame):
+                layout, view = view_of(source, self._stream.handle)
                 self._in_use.append(view)
-                size = layout.height, layout.width
-                placement = place(self._card, *size)
             else:
-                size = frame.shape[0], frame.shape[1]
-                placement = place(self._card, *size)
-                pixels = resize(frame, placement) if _is_large(frame, placement) else frame
-                layout = self._upload(pixels, address)
-                address += pixels.nbytes
-            placed.append(PlacedFrame(layout, placement, size))
+                layout = self._upload(source, address)
+                address += source.nbytes
+            height, width = (layout.height, layout.width) if isinstance(frame, DeviceFrame) else frame.shape[:2]
+            placed.append(PlacedFrame(layout, place(self._card, height, width), (height, width)))
         return placed
 
     def release(self) -> None:
         """Let go of the callers' frames, once the stream has read them."""
         self._in_use.clear()
 
-    def _upload_bytes(self, frame: Pixels) -> int:
-        placement = place(self._card, *frame.shape[:2])
-        return 3 * placement.height * placement.width if _is_large(frame, placement) else frame.nbytes
+    def _resized_if_large(self, frame: Pixels) -> Pixels:
+        height, width = frame.shape[:2]
+        placement = place(self._card, height, width)
+        if height * width >= RESIZE_ON_HOST_FROM * placement.height * placement.width:
+            return resize(frame, placement)
+        return frame
 
     def _upload(self, pixels: Pixels, address: int) -> Layout:
         """The driver's own staging is faster than a copy into pinned memory, as it overlaps the transfer."""
@@ -107,7 +107,3 @@ class Staging:
         self._stream.upload(pixels, address)
         height, width, _ = pixels.shape
         return Layout(address, height, width, 3 * width, 3, 1)
-
-
-def _is_large(frame: Pixels, placement: Placement) -> bool:
-    return bool(frame.shape[0] * frame.shape[1] >= RESIZE_ON_HOST_FROM * placement.height * placement.width)
